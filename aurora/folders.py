@@ -1,0 +1,27 @@
+"""Where Aurora keeps its files on this machine."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+
+def home() -> Path:
+    """Keys and the services' data."""
+    return Path(os.environ.get("AURORA_HOME") or platformdirs.user_data_dir("aurora-pdes", appauthor=False))
+
+
+def cache(section: str) -> Path:
+    """Files that can be made again, so they may be deleted at any time."""
+    root = os.environ.get("AURORA_CACHE") or platformdirs.user_cache_dir("aurora-pdes", appauthor=False)
+    folder = Path(root, section)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Write a private file so that other processes see all of it or none."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        draft.write(data)
+    os.replace(draft.name, path)

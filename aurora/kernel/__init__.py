@@ -1,0 +1,1 @@
+"""Advances work units through simulated time. Knows nothing of sockets."""

@@ -1,0 +1,95 @@
+"""The Python half of the builtins: it handles what they meet for the first time, or cannot flatten."""
+
+import array
+import ctypes
+import operator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from aurora.kernel import builtins, memory, native, shapes, symbols
+from aurora.kernel.faults import BrokenRule, take_broken_rule
+from aurora.kernel.layout import BUILTINS, MOST_WORDS, PICKLED, SPILLED, Kernel
+from aurora.kernel.program import Program
+from aurora.kernel.recording import Recorder
+from aurora.kernel.structs import c_type
+from aurora.kernel.tables import Table, table_of
+from aurora.model.lp import LP, OUTSIDE_A_RUN, Rng
+
+
+def _choice(self: Any, a: Any, p: Any = None) -> Any:
+    is_count = isinstance(a, int | np.integer)
+    count = operator.index(a) if is_count else len(a)
+    if p is None:
+        index = self.integers(count)
+    else:
+        kernel = c_type(Kernel).from_buffer(self._kernel)
+        if not kernel.phase:
+            raise RuntimeError(OUTSIDE_A_RUN)
+        weights = array.array("d", p.tolist() if isinstance(p, np.ndarray) else p)
+        index = native.core().weighted(ctypes.addressof(kernel), count, *weights.buffer_info())
+        if kernel.rule:
+            raise take_broken_rule(kernel)
+    return index if is_count else a[index]
+
+
+class Bridge:
+    def __init__(self, program: Program, block: bytearray, recorder: Recorder) -> None:
+        with native.LOCK:
+            builtins.install(_choice)
+        self.kernel = kernel = c_type(Kernel).from_buffer(block)
+        self._program = program
+        self._block = block
+        self._recorder = recorder
+        self._tables: dict[type, Table] = {}
+        self._known: dict[int, int | bytes] = {}
+        self._statistics: dict[str, tuple[int, int]] = {}
+        self._callbacks = (self._learn, self._complain)
+        self._space = np.zeros(8 + MOST_WORDS, np.int64)
+        kernel.known, kernel.statistics = id(self._known), id(self._statistics)
+        kernel.learn, kernel.complain = map(id, self._callbacks)
+        kernel.bound, kernel.arguments, kernel.words = (memory.address(self._space[at:]) for at in (0, 4, 8))
+        # One generator serves all LPs, because it draws from the stream of whichever is running.
+        self.rng: Any = Rng()
+        self.rng._kernel, self.rng._links = block, program.links
+
+    def make(self, cls: type[LP], ids: list[int]) -> list[LP]:
+        objects: list[Any] = [object.__new__(cls) for _ in ids]
+        for lp, number in zip(objects, ids, strict=True):
+            lp._kernel, lp._id, lp._rng = self._block, number, self.rng
+        return objects
+
+    def _learn(self, which: int, value: Any) -> Any:
+        signature = self.kernel.signature
+        if BUILTINS[which] == "send":
+            return self._encode(value, signature)
+        if BUILTINS[which] == "record":
+            return self._record(value, signature)
+        if not isinstance(value, str):
+            raise BrokenRule(f"the name of a statistic must be a string, not {value!r:.60}")
+        tally, level = (symbols.STATISTICS.number(family + value) for family in (symbols.TALLY, symbols.LEVEL))
+        return self._statistics.setdefault(value, (tally, level))
+
+    def _encode(self, payload: Any, signature: int) -> tuple[int, bytes]:
+        shape = self._program.shapes.of_value(payload)
+        if shape is None:
+            try:
+                return PICKLED | SPILLED, self._program.constants.dumps(payload)
+            except Exception as error:
+                raise BrokenRule(f"a payload of type {type(payload).__name__} cannot be sent: {error}") from error
+        kind = symbols.kind(shapes.to_text(shape))
+        if signature:
+            self._known[signature] = kind
+        return kind, shapes.pack(shape, payload)
+
+    def _record(self, row: Any, signature: int) -> None:
+        known = self._program.shapes
+        table = self._tables.get(type(row))
+        if table is None:
+            table = self._tables[type(row)] = table_of(type(row), known.classes)
+        if signature and (plan := self._recorder.plan(table, known.of_value(row))):
+            self._known[signature] = plan
+        self._recorder.record(table, row)
+
+    def _complain(self) -> NoReturn:
+        raise take_broken_rule(self.kernel)

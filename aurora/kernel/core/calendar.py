@@ -1,0 +1,298 @@
+"""The pending events of a lease.
+
+Time is divided into ticks, each a bucket of unsorted events that is sorted when its turn comes.
+The ticks that share their high bits with `base` lie in a ring. A later tick waits in the far
+bucket for the highest bit in which it differs from `base`, as in a radix heap. An event whose
+tick is already open goes into a small heap, `late`.
+"""
+
+import math
+
+from aurora.kernel.core.language import address, export, native, pointer_to
+from aurora.kernel.core.machine import (
+    INFINITY,
+    as_event,
+    as_words,
+    bit_length,
+    extend,
+    free,
+    memcpy,
+    memset,
+    prefetch,
+    release,
+    resize,
+    trailing_zeros,
+)
+from aurora.kernel.core.order import before, heap_pop, heap_push, sort_scratch
+from aurora.kernel.layout import EVENT_SIZE, Bucket, Calendar, Chunk, Event
+from aurora.kernel.structs import size_of
+
+RING = 1 << 14
+BUCKETS = RING + 64
+# Every time too far off to number shares this tick. Reaching it starts a new numbering.
+LAST_TICK = 1 << 61
+CHUNK_EVENTS = 32
+CHUNK_HEADER, BUCKET_SIZE = size_of(Chunk), size_of(Bucket)
+CHUNK_SIZE = CHUNK_HEADER + CHUNK_EVENTS * EVENT_SIZE
+
+as_chunk = pointer_to(Chunk)
+as_bucket = pointer_to(Bucket)
+
+
+@export
+def open_calendar(calendar: Calendar) -> None:
+    """Until there are events to judge a width by, they all go to the last tick."""
+    calendar.buckets = as_bucket(resize(0, BUCKETS * BUCKET_SIZE))
+    for i in range(BUCKETS):
+        bucket = calendar.buckets[i]
+        bucket.chunk, bucket.count, bucket.earliest = as_chunk(0), 0, INFINITY
+    calendar.occupied = as_words(memset(resize(0, BUCKETS // 8), 0, BUCKETS // 8))
+    calendar.origin, calendar.ticks_per_time, calendar.opened = -INFINITY, 1.0, -1
+
+
+@native
+def events_of(chunk: Chunk) -> Event:
+    return as_event(address(chunk) + CHUNK_HEADER)
+
+
+@native
+def new_chunk(calendar: Calendar, following: Chunk) -> Chunk:
+    chunk = calendar.spare
+    if address(chunk):
+        calendar.spare = chunk.next
+    else:
+        chunk = as_chunk(resize(0, CHUNK_SIZE))
+    chunk.next, chunk.count = following, CHUNK_EVENTS
+    return chunk
+
+
+@native
+def recycle(calendar: Calendar, chunk: Chunk) -> Chunk:
+    """Keep a chunk for reuse, and return the one that followed it."""
+    following = chunk.next
+    chunk.next, calendar.spare = calendar.spare, chunk
+    return following
+
+
+@native
+def tick_of(calendar: Calendar, time: float) -> int:
+    ticks = (time - calendar.origin) * calendar.ticks_per_time
+    return int(max(ticks, -1.0)) if ticks < LAST_TICK else LAST_TICK
+
+
+@native
+def append(calendar: Calendar, index: int, time: float) -> Event:
+    """Room for one more event in a bucket."""
+    bucket = calendar.buckets[index]
+    used = bucket.count & (CHUNK_EVENTS - 1)
+    if used == 0:
+        bucket.chunk = new_chunk(calendar, bucket.chunk)
+        calendar.occupied[index >> 6] |= 1 << (index & 63)
+    bucket.count += 1
+    bucket.earliest = time if time < bucket.earliest else bucket.earliest
+    return events_of(bucket.chunk)[used]
+
+
+@native
+def room_for(calendar: Calendar, time: float) -> Event:
+    """Where to write an event for that time, or null if it must go through `insert`."""
+    tick = tick_of(calendar, time)
+    if tick <= calendar.opened:
+        return as_event(0)
+    distance = tick ^ calendar.base
+    calendar.count += 1
+    return append(calendar, tick & (RING - 1) if distance < RING else RING + bit_length(distance), time)
+
+
+@native
+def insert(calendar: Calendar, event: Event) -> None:
+    room = room_for(calendar, event.time)
+    if address(room):
+        room[0] = event
+    else:
+        calendar.count += 1
+        heap_push(calendar.late, event)
+
+
+@native
+def first_bucket(calendar: Calendar) -> int:
+    """The index of the earliest bucket with events, or -1."""
+    for word in range((max(calendar.opened, calendar.base) & (RING - 1)) >> 6, BUCKETS >> 6):
+        if calendar.occupied[word]:
+            return word * 64 + trailing_zeros(calendar.occupied[word])
+    return -1
+
+
+@native
+def detach(calendar: Calendar, index: int) -> Chunk:
+    """Empty a bucket, and return its chunks."""
+    bucket = calendar.buckets[index]
+    chunk = bucket.chunk
+    chunk.count = ((bucket.count - 1) & (CHUNK_EVENTS - 1)) + 1
+    calendar.count -= bucket.count
+    bucket.chunk, bucket.count, bucket.earliest = as_chunk(0), 0, INFINITY
+    calendar.occupied[index >> 6] &= ~(1 << (index & 63))
+    return chunk
+
+
+@native
+def insert_all(calendar: Calendar, chunk: Chunk) -> None:
+    while address(chunk):
+        for i in range(chunk.count):
+            insert(calendar, events_of(chunk)[i])
+        chunk = recycle(calendar, chunk)
+
+
+@native
+def gather_open(calendar: Calendar) -> None:
+    """Move the events of the run and of the late heap to the scratch."""
+    size = address(calendar.end) - address(calendar.cursor)
+    memcpy(extend(calendar.scratch, size), address(calendar.cursor), size)
+    memcpy(extend(calendar.scratch, calendar.late.size), calendar.late.data, calendar.late.size)
+    calendar.cursor, calendar.late.size = calendar.end, 0
+
+
+@native
+def drain(calendar: Calendar) -> Chunk:
+    """Empty the calendar, and return all its events, in no order."""
+    everything = as_chunk(0)
+    index = first_bucket(calendar)
+    while index >= 0:
+        first = last = detach(calendar, index)
+        while address(last.next):
+            last = last.next
+        last.next, everything = everything, first
+        index = first_bucket(calendar)
+    gather_open(calendar)
+    for start in range(0, calendar.scratch.size, CHUNK_EVENTS * EVENT_SIZE):
+        size = min(calendar.scratch.size - start, CHUNK_EVENTS * EVENT_SIZE)
+        everything = new_chunk(calendar, everything)
+        everything.count = size // EVENT_SIZE
+        memcpy(address(events_of(everything)), calendar.scratch.data + start, size)
+    # One crowded instant may have left these very large.
+    release(calendar.scratch)
+    release(calendar.run)
+    release(calendar.late)
+    calendar.count = 0
+    return everything
+
+
+@native
+def occupancy(calendar: Calendar) -> float:
+    """The best number of events to a bucket. Fuller ones open less often, but more events come late."""
+    return max(math.sqrt(calendar.count), 4.0)
+
+
+@native
+def renumber(calendar: Calendar, origin: float, ticks_per_time: float) -> None:
+    everything = drain(calendar)
+    calendar.origin, calendar.ticks_per_time = origin, min(max(ticks_per_time, 1e-300), 1e300)
+    calendar.base, calendar.opened = 0, -1
+    insert_all(calendar, everything)
+
+
+@native
+def guess_ticks_per_time(calendar: Calendar, bucket: Bucket) -> float:
+    """A first width, from a sample of the bucket's times. A geometric mean resists far-off events."""
+    logs, count = 0.0, 0
+    chunk = bucket.chunk
+    while address(chunk):
+        gap = events_of(chunk).time - bucket.earliest
+        if 0.0 < gap < INFINITY:
+            logs, count = logs + math.log(gap), count + 1
+        chunk = chunk.next
+    return 0.5 * bucket.count / occupancy(calendar) / math.exp(logs / count) if count else 1.0
+
+
+@native
+def open_next(calendar: Calendar, limit: float) -> None:
+    """Make the earliest bucket the run, unless all of it is later than `limit`.
+
+    Opening buckets ahead of need would send every input from other leases to the late heap.
+    """
+    while True:
+        index = first_bucket(calendar)
+        if index < 0:
+            return
+        bucket = calendar.buckets[index]
+        if bucket.earliest > limit or bucket.earliest == INFINITY:
+            return
+        tick = tick_of(calendar, bucket.earliest)
+        if tick == LAST_TICK:
+            renumber(calendar, bucket.earliest, guess_ticks_per_time(calendar, bucket))
+        elif index >= RING:
+            calendar.base, calendar.opened = tick, tick - 1
+            insert_all(calendar, detach(calendar, index))
+        else:
+            count = bucket.count
+            place = as_event(extend(calendar.scratch, count * EVENT_SIZE))
+            chunk = detach(calendar, index)
+            while address(chunk):
+                if address(chunk.next):
+                    for line in range(0, CHUNK_SIZE, 64):
+                        prefetch(address(chunk.next) + line)
+                memcpy(address(place), address(events_of(chunk)), chunk.count * EVENT_SIZE)
+                place = place[chunk.count]
+                chunk = recycle(calendar, chunk)
+            calendar.count += count
+            calendar.opened = tick
+            sort_scratch(calendar)
+            return
+
+
+@native
+def front(calendar: Calendar, limit: float) -> Event:
+    """The earliest event, or null if it is in a bucket that starts after `limit`."""
+    left = address(calendar.end) - address(calendar.cursor)
+    if calendar.late.size > left + 64 * EVENT_SIZE:
+        # A burst: sorting it once is cheaper than taking it from the heap.
+        gather_open(calendar)
+        sort_scratch(calendar)
+    elif calendar.late.size:
+        late = as_event(calendar.late.data)
+        if left == 0 or before(late, calendar.cursor):
+            return late
+    elif left == 0:
+        open_next(calendar, limit)
+        if address(calendar.cursor) == address(calendar.end):
+            return as_event(0)
+    return calendar.cursor
+
+
+@native
+def pop(calendar: Calendar, event: Event) -> None:
+    """Remove the event that `front` returned."""
+    calendar.count -= 1
+    if address(event) == calendar.late.data:
+        heap_pop(calendar.late)
+    else:
+        calendar.cursor = event[1]
+
+
+@export
+def earliest_time(calendar: Calendar) -> float:
+    event = front(calendar, -INFINITY)
+    if address(event):
+        return event.time
+    index = first_bucket(calendar)
+    return INFINITY if index < 0 else calendar.buckets[index].earliest
+
+
+@export
+def earliest_rank(calendar: Calendar) -> int:
+    """The rank of the earliest event, or 0 while its bucket is unsorted."""
+    event = front(calendar, -INFINITY)
+    return event.rank if address(event) else 0
+
+
+@native
+def close_calendar(calendar: Calendar) -> None:
+    """Free an empty calendar."""
+    while address(calendar.spare):
+        chunk = calendar.spare
+        calendar.spare = chunk.next
+        free(address(chunk))
+    free(address(calendar.buckets))
+    free(address(calendar.occupied))
+    release(calendar.bins)
+    release(calendar.crowds)

@@ -1,0 +1,203 @@
+"""What the core adds to Numba: pointers, C calls, and functions typed by their annotations."""
+
+import inspect
+import operator
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
+
+from aurora.kernel.structs import I32, Ptr, Struct, c_type, inlined, members, size_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+P = TypeVar("P")
+
+BYTE, I64 = ir.IntType(8), ir.IntType(64)
+ADDRESS = BYTE.as_pointer()
+
+# In the order of their definition, which puts callees first.
+FUNCTIONS: list[tuple[Any, Any]] = []
+EXPORTS: dict[str, tuple[Any, Any]] = {}
+
+
+class Pointer(types.Type):
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        self.is_struct = typing.get_origin(annotation) is not Ptr
+        super().__init__(f"Pointer({annotation})")
+
+    @property
+    def item(self) -> Any:
+        return self if self.is_struct else type_of(typing.get_args(self.annotation)[0])
+
+
+register_model(Pointer)(models.OpaqueModel)
+
+
+def type_of(annotation: Any) -> Any:
+    scalars = {int: types.int64, float: types.float64, bool: types.boolean, I32: types.int32}
+    if annotation in (None, type(None)):
+        return types.none
+    return scalars.get(annotation) or Pointer(inlined(annotation) or annotation)
+
+
+def signature_of(function: Callable[..., Any]) -> Any:
+    hints = typing.get_type_hints(function, include_extras=True)
+    return type_of(hints.pop("return"))(*map(type_of, hints.values()))
+
+
+def native(function: F) -> F:
+    """Compile a function of the core, for exactly the types that it is annotated with."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "error_model": "numpy"}
+    dispatcher = numba.njit(**options)(function)
+    FUNCTIONS.append((dispatcher, signature_of(function)))
+    return typing.cast(F, dispatcher)
+
+
+def export(function: F) -> F:
+    """As `native`, and give it a C symbol, for the engine and compiled handlers to call."""
+    dispatcher = native(function)
+    EXPORTS[function.__name__] = FUNCTIONS[-1]
+    return dispatcher
+
+
+def extern(function: F) -> F:
+    """Declare a C function."""
+    return typing.cast(F, types.ExternalFunction(function.__name__, signature_of(function)))
+
+
+def instruction(emit: Callable[..., Any]) -> Callable[[F], F]:
+    """Declare a function whose body is the LLVM code that `emit(builder, *arguments)` writes."""
+
+    def declare(function: F) -> F:
+        signature = signature_of(function)
+
+        def typer(*arguments: Any) -> Any:
+            return signature
+
+        typer.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        type_callable(function)(lambda context: typer)
+
+        @lower_builtin(function, *signature.args)
+        def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            value = emit(builder, *arguments)
+            return context.get_dummy_value() if signature.return_type is types.none else value
+
+        return function
+
+    return declare
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
+
+
+def offset(builder: Any, base: Any, distance: Any, item: Any = BYTE) -> Any:
+    """A pointer to an `item` that lies `distance` bytes after `base`."""
+    distance = I64(distance) if isinstance(distance, int) else distance
+    return builder.bitcast(builder.gep(builder.bitcast(base, ADDRESS), [distance]), item.as_pointer())
+
+
+def member(context: Any, builder: Any, struct: type[Struct], base: Any, name: str) -> Any:
+    """A pointer to a struct's field."""
+    annotation = members(struct)[name]
+    item = BYTE if inlined(annotation) else context.get_data_type(type_of(annotation))
+    return offset(builder, base, getattr(c_type(struct), name).offset, item)
+
+
+def symbol(builder: Any, name: str, item: Any = I64) -> Any:
+    """A pointer to a variable that the loader supplies."""
+    return builder.module.globals.get(name) or ir.GlobalVariable(builder.module, item, name)
+
+
+@infer_getattr
+class _Members(AttributeTemplate):
+    key = Pointer
+
+    def generic_resolve(self, pointer: Pointer, name: str) -> Any:
+        annotation = members(pointer.annotation).get(name) if pointer.is_struct else None
+        return annotation and type_of(annotation)
+
+
+@lower_getattr_generic(Pointer)
+def _get(context: Any, builder: Any, pointer: Pointer, base: Any, name: str) -> Any:
+    place = member(context, builder, pointer.annotation, base, name)
+    return place if inlined(members(pointer.annotation)[name]) else builder.load(place)
+
+
+@lower_setattr_generic(Pointer)
+def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
+    struct = signature.args[0].annotation
+    value = context.cast(builder, arguments[1], signature.args[1], type_of(members(struct)[name]))
+    builder.store(value, member(context, builder, struct, arguments[0], name))
+
+
+def _element(context: Any, builder: Any, pointer: Pointer, base: Any, index: Any) -> Any:
+    if pointer.is_struct:
+        return offset(builder, base, builder.mul(index, I64(size_of(pointer.annotation))))
+    return builder.gep(builder.bitcast(base, context.get_data_type(pointer.item).as_pointer()), [index])
+
+
+@intrinsic
+def _load(typer: Any, pointer: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = _element(context, builder, pointer, *arguments)
+        return place if pointer.is_struct else builder.load(place)
+
+    return pointer.item(pointer, types.int64), emit
+
+
+@intrinsic
+def _store(typer: Any, pointer: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = _element(context, builder, pointer, *arguments[:2])
+        if pointer.is_struct:
+            cgutils.raw_memmove(builder, place, arguments[2], I64(size_of(pointer.annotation)), 1)
+        else:
+            builder.store(arguments[2], place)
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64, pointer.item), emit
+
+
+@overload(operator.getitem, jit_options={"_nrt": False})
+def _getitem(pointer, index):  # type: ignore[no-untyped-def]
+    return (lambda pointer, index: _load(pointer, index)) if isinstance(pointer, Pointer) else None
+
+
+@overload(operator.setitem, jit_options={"_nrt": False})
+def _setitem(pointer, index, value):  # type: ignore[no-untyped-def]
+    if isinstance(pointer, Pointer):
+        return lambda pointer, index, value: _store(pointer, index, value)
+    return None
+
+
+def address(pointer: Struct | Ptr[Any]) -> int:
+    raise NotImplementedError("only in compiled code")
+
+
+@type_callable(address)
+def _type_address(context: Any) -> Any:
+    return lambda pointer: types.int64(pointer) if isinstance(pointer, Pointer) else None
+
+
+@lower_builtin(address, Pointer)
+def _lower_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.ptrtoint(arguments[0], I64)
+
+
+def pointer_to(target: type[P]) -> Callable[[int], P]:
+    """A function that turns an address into a pointer of the given type."""
+
+    def convert(at: int) -> P:
+        raise NotImplementedError("only in compiled code")
+
+    convert.__annotations__["return"] = target
+    return instruction(lambda builder, at: builder.inttoptr(at, ADDRESS))(convert)

@@ -1,0 +1,134 @@
+"""The order of events: comparing, sorting and a heap."""
+
+from aurora.kernel.core.language import native
+from aurora.kernel.core.machine import (
+    as_event,
+    as_ints,
+    as_words,
+    bit_length,
+    bits_of,
+    extend,
+    memcpy,
+    memset,
+    minus,
+    reserve,
+    shift_down,
+)
+from aurora.kernel.core.language import address
+from aurora.kernel.layout import EVENT_SIZE, Buffer, Calendar, Event
+
+# A bin with more events than this is distributed again, so the insertion pass stays linear.
+CROWD = 12
+
+
+@native
+def before(a: Event, b: Event) -> bool:
+    if a.time != b.time:
+        return a.time < b.time
+    if a.rank != b.rank:
+        return a.rank < b.rank
+    if a.sender != b.sender:
+        return a.sender < b.sender
+    return a.serial < b.serial
+
+
+@native
+def key_word(event: Event, word: int) -> int:
+    """One of the four parts of the key, as an integer that sorts as the part does."""
+    if word == 0:
+        bits = bits_of(event.time)
+        return bits ^ shift_down(bits >> 63, 1)
+    if word == 1:
+        return event.rank
+    return event.sender if word == 2 else event.serial
+
+
+@native
+def distribute(calendar: Calendar, start: int, count: int) -> None:
+    """Copy events from the scratch to the run, binned by the first part of the key that differs."""
+    source, target = as_event(calendar.scratch.data)[start], as_event(calendar.run.data)[start]
+    word = low = high = -1
+    while low == high and word < 3:
+        word += 1
+        low = high = key_word(source, word)
+        for i in range(1, count):
+            low = min(low, key_word(source[i], word))
+            high = max(high, key_word(source[i], word))
+
+    # More bins leave less to insert, but many thousands would scatter over too much memory at once.
+    bits = min(bit_length(count) + 1, 12)
+    shift = max(bit_length(minus(high, low)) - bits, 0)
+    size = shift_down(minus(high, low), shift) + 1
+    bins = as_ints(reserve(calendar.bins, 4 * size))
+    memset(address(bins), 0, 4 * size)
+    for i in range(count):
+        bins[shift_down(minus(key_word(source[i], word), low), shift)] += 1
+    total = 0
+    for i in range(size):
+        crowd = bins[i]
+        if crowd > CROWD and size > 1:
+            pending = as_words(extend(calendar.crowds, 16))
+            pending[0], pending[1] = start + total, crowd
+        bins[i] = total
+        total += crowd
+    for i in range(count):
+        index = shift_down(minus(key_word(source[i], word), low), shift)
+        place = bins[index]
+        bins[index] = place + 1
+        target[place] = source[i]
+
+
+@native
+def sort_scratch(calendar: Calendar) -> None:
+    """Make the scratch's events the run, in order.
+
+    Each distribution settles at least five bits of the key, so the cost is linear whatever the times.
+    """
+    count = calendar.scratch.size // EVENT_SIZE
+    run = as_event(reserve(calendar.run, calendar.scratch.size))
+    scratch = as_event(calendar.scratch.data)
+    distribute(calendar, 0, count)
+    while calendar.crowds.size:
+        calendar.crowds.size -= 16
+        pending = as_words(calendar.crowds.data + calendar.crowds.size)
+        start, crowd = pending[0], pending[1]
+        memcpy(address(scratch[start]), address(run[start]), crowd * EVENT_SIZE)
+        distribute(calendar, start, crowd)
+    for i in range(1, count):
+        if before(run[i], run[i - 1]):
+            scratch[0] = run[i]
+            run[i] = run[i - 1]
+            j = i - 1
+            while j > 0 and before(scratch, run[j - 1]):
+                run[j] = run[j - 1]
+                j -= 1
+            run[j] = scratch
+    calendar.scratch.size = 0
+    calendar.cursor, calendar.end = run, run[count]
+
+
+@native
+def heap_push(heap: Buffer, event: Event) -> None:
+    i = heap.size // EVENT_SIZE
+    extend(heap, EVENT_SIZE)
+    events = as_event(heap.data)
+    while i > 0 and before(event, events[(i - 1) >> 1]):
+        events[i] = events[(i - 1) >> 1]
+        i = (i - 1) >> 1
+    events[i] = event
+
+
+@native
+def heap_pop(heap: Buffer) -> None:
+    heap.size -= EVENT_SIZE
+    count = heap.size // EVENT_SIZE
+    events = as_event(heap.data)
+    i, child = 0, 1
+    while child < count:
+        if child + 1 < count and before(events[child + 1], events[child]):
+            child += 1
+        if not before(events[child], events[count]):
+            break
+        events[i] = events[child]
+        i, child = child, 2 * child + 1
+    events[i] = events[count]

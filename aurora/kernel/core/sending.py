@@ -1,0 +1,116 @@
+"""The rules of sending and cancelling, for compiled and plain classes alike."""
+
+from aurora.kernel.core.calendar import insert, room_for
+from aurora.kernel.core.language import address, export, native
+from aurora.kernel.core.machine import as_event, below
+from aurora.kernel.core.pending import forget, grow_pending, remember
+from aurora.kernel.core.rules import broken
+from aurora.kernel.core.transfer import KEEP, TRACK, own_payload, post, sweep
+from aurora.kernel.layout import (
+    COUNT_SHIFT,
+    FINISHING,
+    GENERATION_SHIFT,
+    LAST_RANK,
+    MOST_GENERATIONS,
+    PRIORITY_BIAS,
+    Kernel,
+    Rule,
+)
+
+
+@native
+def link_lookahead(kernel: Kernel, to: int) -> float:
+    """The least lookahead of the running LP's links to `to`, or -1 if it has none."""
+    links = kernel.links
+    low, end = links.starts[kernel.event.target], links.starts[kernel.event.target + 1]
+    count = end - low
+    while count > 1:
+        half = count >> 1
+        low += half if links.sorted[low + half - 1] < to else 0
+        count -= half
+    if low == end or links.sorted[low] != to:
+        return -1.0
+    return links.lookaheads[low] if address(links.lookaheads) else kernel.lookahead
+
+
+@native
+def schedule(
+    kernel: Kernel, to: int, when: float, is_delay: bool, priority: int, kind: int, first: int, second: int
+) -> int:
+    now, sender = kernel.event.time, kernel.event.target
+    if kernel.phase == FINISHING:
+        return broken(kernel, Rule.SEND_AT_FINISH, to, 0.0, 0.0)
+    if not below(to, kernel.size):
+        return broken(kernel, Rule.UNKNOWN_RECEIVER, to, 0.0, kernel.size)
+    least = 0.0 if to == sender else kernel.lookahead
+    if address(kernel.links.starts) and to != sender:
+        least = link_lookahead(kernel, to)
+        if least < 0.0:
+            return broken(kernel, Rule.NO_LINK, to, 0.0, 0.0)
+    if is_delay and not when >= least:
+        return broken(kernel, Rule.SHORT_DELAY, to, when, least)
+    if not is_delay and not when >= now + least:
+        return broken(kernel, Rule.EARLY_TIME, to, when, now + least)
+    if not -PRIORITY_BIAS <= priority < PRIORITY_BIAS:
+        return broken(kernel, Rule.WIDE_PRIORITY, priority, 0.0, 0.0)
+
+    # Adding zero turns -0.0, which would sort and hash apart from 0.0, into 0.0.
+    time = when + (now if is_delay else 0.0)
+    generation = (kernel.event.rank >> GENERATION_SHIFT) + 1 if time == now else 0
+    if generation > MOST_GENERATIONS:
+        return broken(kernel, Rule.ENDLESS_INSTANT, to, kernel.event.sender, 0.0)
+    count = kernel.lp.sends
+    kernel.lp.sends = count + 1
+
+    place = kernel.where[to]
+    room = room_for(kernel.calendar, time) if place >= 0 else as_event(0)
+    event = room if address(room) else kernel.draft
+    event.time, event.rank = time, generation << GENERATION_SHIFT | priority + PRIORITY_BIAS
+    event.sender, event.target, event.serial = sender, to, count << COUNT_SHIFT | kind
+    event.first, event.second = first, second
+    if place < 0:
+        post(kernel.outboxes[~place], event)
+    else:
+        own_payload(event)
+        if address(room) == 0:
+            insert(kernel.calendar, event)
+    if kernel.pending.size and to == sender:
+        remember(kernel, to, count)
+    return 2 * count + 2 + (to != sender)
+
+
+@export
+def send(kernel: Kernel, to: int, delay: float, priority: int, kind: int, first: int, second: int) -> int:
+    return schedule(kernel, to, delay, True, priority, kind, first, second)
+
+
+@export
+def send_at(kernel: Kernel, to: int, time: float, priority: int, kind: int, first: int, second: int) -> int:
+    return schedule(kernel, to, time, False, priority, kind, first, second)
+
+
+@export
+def cancel(kernel: Kernel, handle: int) -> int:
+    if handle == 0:
+        return 0
+    count = (handle >> 1) - 1
+    if handle & 1 or not 0 <= count < kernel.lp.sends:
+        return broken(kernel, Rule.FOREIGN_HANDLE, handle, 0.0, 0.0)
+    if kernel.pending.size == 0:
+        grow_pending(kernel)
+        sweep(kernel, TRACK, kernel.outboxes, kernel.links.sorted)
+    if not forget(kernel, kernel.event.target, count):
+        return 0
+    kernel.cancelled += 1
+    # Timeouts that are always withdrawn would otherwise pile up until their time came.
+    if 2 * kernel.cancelled > kernel.calendar.count + 4096:
+        sweep(kernel, KEEP, kernel.outboxes, kernel.links.sorted)
+    return 1
+
+
+@export
+def stop(kernel: Kernel) -> int:
+    kernel.stop = kernel.event.time
+    if kernel.stop < kernel.horizon_time:
+        kernel.horizon_time, kernel.horizon_rank = kernel.stop, LAST_RANK
+    return 0

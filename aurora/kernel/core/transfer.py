@@ -1,0 +1,99 @@
+"""Events leaving and entering the calendar in bulk: exchanges, snapshots and purges."""
+
+from aurora.kernel.core.calendar import close_calendar, drain, events_of, insert, recycle
+from aurora.kernel.core.language import address, export, native
+from aurora.kernel.core.machine import as_event, extend, free, memcpy, release, resize
+from aurora.kernel.core.pending import is_cancelled, remember
+from aurora.kernel.layout import COUNT_SHIFT, EVENT_SIZE, KIND_MASK, SPILLED, Event, Kernel, Outbox
+from aurora.kernel.structs import I32, Ptr
+
+# What a sweep does with each event that has not been cancelled.
+KEEP, TRACK, COPY, DISCARD = range(4)
+
+
+@native
+def padded(size: int) -> int:
+    return (size + 7) & ~7
+
+
+@native
+def own_payload(event: Event) -> None:
+    """Replace a pointer to someone else's spilled payload by a copy."""
+    if event.serial & SPILLED:
+        event.first = memcpy(resize(0, event.second), event.first, event.second)
+
+
+@native
+def free_payload(event: Event) -> None:
+    if event.serial & SPILLED:
+        free(event.first)
+
+
+@native
+def post(outbox: Outbox, event: Event) -> None:
+    if event.time < outbox.time or (event.time == outbox.time and event.rank < outbox.rank):
+        outbox.time, outbox.rank = event.time, event.rank
+    spill = event.second if event.serial & SPILLED else 0
+    copy = as_event(extend(outbox.events, EVENT_SIZE + padded(spill)))
+    if spill:
+        # Neither an address nor stale padding may leave the process.
+        as_event(address(copy) + padded(spill)).second = 0
+        memcpy(address(copy[1]), event.first, spill)
+    copy[0] = event
+    if spill:
+        copy.first = 0
+
+
+@native
+def sweep(kernel: Kernel, action: int, outboxes: Outbox, outbox_of: Ptr[I32]) -> None:
+    """Pass over all pending events, dropping the cancelled ones."""
+    chunk = drain(kernel.calendar)
+    while address(chunk):
+        for i in range(chunk.count):
+            event = events_of(chunk)[i]
+            if action == DISCARD or is_cancelled(kernel, event):
+                free_payload(event)
+                continue
+            if action == TRACK and event.sender == event.target:
+                remember(kernel, event.target, event.serial >> COUNT_SHIFT)
+            elif action == COPY:
+                post(outboxes[outbox_of[event.target]], event)
+            insert(kernel.calendar, event)
+        chunk = recycle(kernel.calendar, chunk)
+    kernel.cancelled = 0
+
+
+@export
+def copy_events(kernel: Kernel, outboxes: Outbox, outbox_of: Ptr[I32]) -> None:
+    sweep(kernel, COPY, outboxes, outbox_of)
+
+
+@export
+def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_count: int) -> bool:
+    """Schedule the contents of an outbox, whose kinds are indexes into `kinds`. False if malformed."""
+    event = kernel.draft
+    at = data
+    while at + EVENT_SIZE <= data + size:
+        event[0] = as_event(at)
+        at += EVENT_SIZE
+        kind = event.serial & KIND_MASK
+        if kind >= kind_count or not 0 <= event.target < kernel.size or kernel.where[event.target] < 0:
+            return False
+        event.serial = event.serial >> COUNT_SHIFT << COUNT_SHIFT | kinds[kind]
+        if event.serial & SPILLED:
+            if not 0 < event.second <= data + size - at:
+                return False
+            event.first = at
+            at += padded(event.second)
+        own_payload(event)
+        insert(kernel.calendar, event)
+        if kernel.pending.size and event.sender == event.target:
+            remember(kernel, event.target, event.serial >> COUNT_SHIFT)
+    return at == data + size
+
+
+@export
+def discard_events(kernel: Kernel) -> None:
+    sweep(kernel, DISCARD, kernel.outboxes, kernel.links.sorted)
+    close_calendar(kernel.calendar)
+    release(kernel.pending)

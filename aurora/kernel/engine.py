@@ -1,0 +1,316 @@
+"""Runs the LPs of one lease on the compiled core."""
+
+import bdb
+import contextlib
+import ctypes
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from aurora.kernel import compiled, layout, memory, native, parcels, shapes, symbols, work
+from aurora.kernel.bridge import Bridge
+from aurora.kernel.faults import Failed, Fault, diagnose
+from aurora.kernel.layout import GENERATION_SHIFT, Entry, Kernel
+from aurora.kernel.partition import Partition
+from aurora.kernel.plain import PlainPopulation, handler_for
+from aurora.kernel.population import Population
+from aurora.kernel.program import Program
+from aurora.kernel.recording import Recorder
+from aurora.kernel.structs import c_type, size_of
+from aurora.kernel.work import INSTANT_END, Failure, Moment
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_events = msgspec.msgpack.Decoder(parcels.Events).decode
+
+
+class Engine:
+    """The Work of a lease on some units of a model of LPs.
+
+    `holders` gives the lease that holds each unit, and `reached` the time of the cut to restore.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        partition: Partition,
+        holders: list[int],
+        lease: int = 0,
+        reached: float | None = None,
+    ) -> None:
+        settings = program.settings
+        self.failure: Failure | None = None
+        # The exception behind the failure, for a debugger.
+        self.cause: BaseException | None = None
+        self._program, self._partition, self._core = program, partition, native.core()
+        # Plain LPs hold on to this block, so one that outlives its run finds an idle kernel.
+        block = bytearray(size_of(Kernel))
+        self._kernel = kernel = c_type(Kernel).from_buffer(block)
+        self._at = ctypes.addressof(kernel)
+        self._calendar = ctypes.addressof(kernel.calendar)
+        self._core.open_calendar(self._calendar)
+        kernel.event.time = kernel.reviewed_time = settings.start if reached is None else reached
+        kernel.size, kernel.lookahead, kernel.sorts = program.size, program.lookahead, len(program.sorts)
+        kernel.warmup, kernel.sampling = max(settings.warmup, settings.start), bool(settings.sample_every)
+        kernel.stop, kernel.traced = math.inf, -1
+        if links := program.links:
+            for name in ("starts", "neighbors", "sorted", "lookaheads"):
+                setattr(kernel.links, name, memory.address(getattr(links, name)))
+        self._shared = compiled.describe_shared(program)
+        kernel.shared = memory.address(self._shared[0])
+        self._outboxes = parcels.new_outboxes(max(holders) + 1)
+        kernel.outboxes = ctypes.addressof(self._outboxes)
+        self._importer = parcels.Importer(self._at)
+        self._recorder = Recorder(kernel)
+
+        self._units = [unit for unit, holder in enumerate(holders) if holder == lease]
+        self._where = ~np.array(holders, np.int64)[partition.unit_of]
+        self._ids = np.flatnonzero(self._where == ~lease).astype(np.int32)
+        kernel.where = memory.address(self._where)
+        is_plain = any(sort.row is None for sort in program.sorts)
+        self._populate(Bridge(program, block, self._recorder) if is_plain else None)
+        self._entries = memory.array_of(Entry, 0)
+        self._stage = work.STARTING
+        self._members: list[dict[int, np.ndarray]] | None = None
+
+        # Without plain LPs nothing calls Python, so other threads may run meanwhile.
+        self._advance, self._visit = (
+            native.function(self._core.addresses[name], self._core.prototypes[name], hold_gil=is_plain)
+            for name in ("advance", "visit")
+        )
+        # NumPy's narrow integers wrap where compiled code does not, which must not pass unseen.
+        is_imitating = any(sort.row is None and sort.spec.compiled for sort in program.sorts)
+        self._guard: Any = (lambda: np.errstate(over="raise")) if is_imitating else contextlib.nullcontext
+
+    def _populate(self, bridge: Bridge | None) -> None:
+        program, sort_of = self._program, self._program.sort_of()[self._ids]
+        self._populations: list[Population] = []
+        for index, sort in enumerate(program.sorts):
+            ids = self._ids[sort_of == index]
+            population: Population
+            if sort.row is None:
+                assert bridge is not None
+                population = PlainPopulation(program, sort, ids, bridge)
+            else:
+                population = compiled.CompiledPopulation(program, sort, ids, sort.row)
+            self._where[ids] = memory.address(population.rows) + np.arange(len(ids)) * population.rows.shape[1]
+            memory.headers(population.rows)["sort"] = 2 * index + np.isin(ids, program.settings.trace)
+            self._populations.append(population)
+
+    @property
+    def events(self) -> int:
+        return int(self._kernel.handled)
+
+    @property
+    def reached(self) -> float:
+        return float(self._kernel.event.time)
+
+    @property
+    def stop(self) -> float:
+        return float(self._kernel.stop)
+
+    @property
+    def record_bytes(self) -> int:
+        return int(self._kernel.record_bytes)
+
+    def start(self, budget: int) -> bool:
+        if not self._kernel.visited:
+            for population in self._populations:
+                population.fill()
+            seed = hashlib.sha256(str(self._program.settings.seed).encode()).digest()
+            low, high = np.frombuffer(seed, "<i8")[:2].tolist()
+            self._core.seed_streams(self._at, memory.address(self._ids), len(self._ids), low, high)
+        if not self._run_hook(layout.START, budget):
+            return False
+        self._attempt(self._check_states)
+        return True
+
+    def _check_states(self) -> None:
+        """State that cannot be checkpointed is refused now, and not at the first cut."""
+        for population in self._populations:
+            if isinstance(population, PlainPopulation):
+                for first in range(0, len(population.ids), 1024):
+                    population.save(np.arange(first, min(first + 1024, len(population.ids))))
+
+    def finish(self, end_time: float, budget: int) -> bool:
+        if self._stage != work.FINISHING:
+            self._stage, self._kernel.visited, self._kernel.event.time = work.FINISHING, 0, end_time
+            if self._kernel.sampling:
+                self._attempt(self._sample_until, end_time)
+        return self._run_hook(layout.FINISH, budget)
+
+    def _run_hook(self, hook: int, budget: int) -> bool:
+        kernel = self._kernel
+        if not kernel.visited:
+            for index, population in enumerate(self._populations):
+                if handler := population.sort.spec.hooks.get(symbols.KINDS.texts[hook]):
+                    population.bind(self._entry(hook, index), handler, None)
+            self._entry(hook, 0)
+        end = min(kernel.visited + budget, len(self._ids))
+        self._attempt(self._visit, self._at, memory.address(self._ids), end, hook)
+        return self.failure is not None or end == len(self._ids)
+
+    def advance(self, horizon: Moment, budget: int) -> bool:
+        kernel, self._stage = self._kernel, work.RUNNING
+        last = kernel.handled + budget
+        while self.failure is None:
+            whole = limit = min(horizon, (self._program.settings.until, 0), (kernel.stop, INSTANT_END))
+            if kernel.sampling:
+                if (moment := self.next_moment()) >= whole:
+                    break
+                limit = min(whole, (self._attempt(self._sample_until, moment[0]) or 0.0, INSTANT_END))
+            kernel.horizon_time, kernel.horizon_rank = limit[0], limit[1] << GENERATION_SHIFT
+            outcome = self._attempt(self._advance, self._at, last - kernel.handled)
+            if outcome == layout.SPENT:
+                return False
+            if outcome == layout.NEEDS_HANDLER:
+                self._attempt(self._find_handler)
+            elif outcome == layout.NEEDS_TRACE:
+                self._attempt(self._trace)
+            elif limit == whole:
+                break
+        return True
+
+    def _sample_until(self, time: float) -> float:
+        """Direct changes in levels to the sample that `time` falls in, and return its time."""
+        sample = self._program.settings.sample_at(time)
+        self._recorder.move_to_sample(sample)
+        return self._program.settings.sample_time(sample)
+
+    def _attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call something that runs or judges the model's code, and keep its failure if it fails."""
+        if self.failure is not None:
+            return None
+        try:
+            with self._guard():
+                outcome = function(*arguments)
+        except (KeyboardInterrupt, bdb.BdbQuit):
+            raise
+        except BaseException as error:
+            self.cause = error.__cause__ if isinstance(error, Failed) else error
+            self._fail(diagnose(error))
+            return None
+        if outcome == layout.FAILED and function in (self._advance, self._visit):
+            self._fail(compiled.take_failure(self._kernel))
+        return outcome
+
+    def _fail(self, fault: Fault) -> None:
+        event = self._kernel.event
+        if fault.lp is None:
+            fault.lp, fault.time = event.target, event.time
+            fault.lp_class = self._program.spec_of(event.target).name
+        if self._stage == work.RUNNING:
+            moment = (event.time, event.rank >> GENERATION_SHIFT)
+            tiebreak = (event.rank, event.sender, event.serial >> layout.COUNT_SHIFT)
+            self.failure = Failure(self._stage, moment, tiebreak, fault)
+        else:
+            self.failure = Failure(self._stage, (event.time, 0), (fault.lp,), fault)
+
+    def _entry(self, kind: int, sort: int) -> Any:
+        kernel = self._kernel
+        if kind >= kernel.kinds:
+            old, kernel.kinds = self._entries, len(symbols.KINDS.texts)
+            self._entries = memory.array_of(Entry, kernel.kinds * max(kernel.sorts, 1))
+            kernel.entries = ctypes.memmove(self._entries, old, ctypes.sizeof(old))
+        return self._entries[kind * kernel.sorts + sort]
+
+    def _current(self) -> tuple[int, int, shapes.Shape | None]:
+        """The sort, kind and shape of the event that the core has stopped at."""
+        kind = self._kernel.event.serial & layout.KIND_MASK
+        sort = c_type(layout.Header).from_address(self._kernel.lp).sort >> 1
+        return sort, kind, None if kind == layout.PICKLED else shapes.from_text(symbols.KINDS.texts[kind])
+
+    def _find_handler(self) -> None:
+        sort, kind, shape = self._current()
+        population, entry = self._populations[sort], self._entry(kind, sort)
+        if shape is None:
+            population.bind_pickled(entry)
+        else:
+            example = self._program.shapes.unpack(shape)
+            handler = handler_for(population.sort.spec, example, self._kernel.event.sender)
+            population.bind(entry, handler, shape if handler.takes_payload else None)
+
+    def _trace(self) -> None:
+        (sort, _, shape), event = self._current(), self._kernel.event
+        is_spilled = event.serial & layout.SPILLED
+        data = ctypes.string_at(event.first, event.second) if is_spilled else bytes(event)[-layout.INLINE_BYTES :]
+        payload = self._program.shapes.unpack(shape, data) if shape else self._program.constants.loads(data)
+        self._recorder.trace(handler_for(self._program.sorts[sort].spec, payload, event.sender).name, payload)
+        self._kernel.traced = self._kernel.handled
+
+    def next_moment(self) -> Moment:
+        core, calendar = self._core, self._calendar
+        return core.earliest_time(calendar), core.earliest_rank(calendar) >> GENERATION_SHIFT
+
+    def take_outputs(self) -> dict[int, tuple[Moment, bytes]]:
+        outputs = {}
+        for lease, outbox in enumerate(self._outboxes):
+            if outbox.events.size:
+                outputs[lease] = (outbox.time, outbox.rank >> GENERATION_SHIFT), _encode(parcels.view_events(outbox))
+                outbox.events.size, outbox.time, outbox.rank = 0, math.inf, 0
+        return outputs
+
+    def receive(self, block: bytes) -> None:
+        self._importer.take(_decode_events(block))
+
+    def take_records(self) -> tuple[float, bytes] | None:
+        since, records = self._recorder.since, self._recorder.take()
+        return None if records is None else (since, records)
+
+    def repartition(self, partition: Partition) -> None:
+        """Cut a model that is held whole into other units, for the next snapshot."""
+        self._partition, self._units, self._members = partition, list(range(partition.units)), None
+
+    def _members_of(self, unit: int) -> Iterator[tuple[int, Population, np.ndarray]]:
+        """Each population with LPs in the unit, and their indexes."""
+        if self._members is None:
+            self._members = [self._partition.split(population.ids) for population in self._populations]
+        for sort, (population, members) in enumerate(zip(self._populations, self._members, strict=True)):
+            if unit in members:
+                yield sort, population, members[unit]
+
+    def _cells(self) -> np.ndarray:
+        return np.frombuffer(memory.contents(self._kernel.cells), memory.CELL)
+
+    def snapshot(self) -> Iterator[tuple[int, bytes]]:
+        outboxes = parcels.new_outboxes(self._partition.units)
+        self._core.copy_events(self._at, ctypes.addressof(outboxes), memory.address(self._partition.unit_of))
+        cells = self._cells()
+        cells_of = self._partition.split(cells["lp"])
+        try:
+            for unit in self._units:
+                states = {sort: each.save(indexes) for sort, each, indexes in self._members_of(unit)}
+                own = parcels.Cells.of(cells[cells_of.get(unit, slice(0))])
+                state = _encode(parcels.Unit(states, parcels.view_events(outboxes[unit]), own))
+                self._core.release(ctypes.addressof(outboxes[unit].events))
+                yield unit, state
+        finally:
+            for outbox in outboxes:
+                self._core.release(ctypes.addressof(outbox.events))
+
+    def restore(self, unit: int, state: bytes) -> None:
+        saved = msgspec.msgpack.decode(state, type=parcels.Unit)
+        for sort, population, indexes in self._members_of(unit):
+            population.load(indexes, saved.states[sort])
+            memory.headers(population.rows)["cells"][indexes] = 0
+        saved.cells.restore(self._at)
+        self._importer.take(saved.events)
+
+    def final(self) -> bytes:
+        ids = b"".join(population.ids.tobytes() for population in self._populations)
+        digests = b"".join(memory.headers(each.rows)["digest"].tobytes() for each in self._populations)
+        return _encode(parcels.Final(ids, digests, parcels.Cells.of(self._cells())))
+
+    def close(self) -> None:
+        if not self._calendar:
+            return
+        kernel, self._calendar = self._kernel, 0
+        self._recorder.take()
+        self._core.discard_events(self._at)
+        for buffer in (kernel.cells, kernel.sums, kernel.tables, *(box.events for box in self._outboxes)):
+            self._core.release(ctypes.addressof(buffer))
+        while self._populations:
+            self._populations.pop().close()

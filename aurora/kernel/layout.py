@@ -1,0 +1,270 @@
+"""The kernel's memory, which the compiled core, compiled handlers and the engine all use."""
+
+from enum import IntEnum
+from typing import Annotated
+
+from aurora.kernel.structs import I32, INLINE, Ptr, Struct, size_of
+
+# An event's rank is its generation above its priority, which is biased so that ranks sort as keys do.
+GENERATION_SHIFT = 32
+PRIORITY_BIAS = 2**31
+MOST_GENERATIONS = 20_000_000
+LAST_RANK = 2**63 - 1
+
+# An event's serial is its sender's send count above its kind, the number of its payload's shape.
+COUNT_SHIFT = 16
+KIND_MASK = 0x7FFF
+# Set in a kind whose payload does not fit in the event: `first` points at it, `second` is its size.
+SPILLED = 0x8000
+INLINE_BYTES = 16
+# Hooks are dispatched as payloads are, so they have kinds too.
+START, FINISH, NOTHING, PICKLED = range(4)
+
+IDLE, RUNNING, FINISHING = range(3)
+# Why the core returned.
+DONE, SPENT, FAILED, NEEDS_HANDLER, NEEDS_TRACE = range(5)
+# How a plain payload is rebuilt from its words.
+MAKE_NONE, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_TUPLE, MAKE_BYTES = range(6)
+# A payload with more numbers or deeper nesting is pickled, and then only plain classes can read it.
+MOST_WORDS = 256
+MOST_DEPTH = 8
+# An exact sum of doubles, in base 2**32, whose unit is 2**-1074.
+LIMBS = 68
+
+
+class Rule(IntEnum):
+    """The rules that the core checks. faults.py words them."""
+
+    KEPT = 0
+    UNKNOWN_RECEIVER = 1
+    NO_LINK = 2
+    SHORT_DELAY = 3
+    EARLY_TIME = 4
+    WIDE_PRIORITY = 5
+    SEND_AT_FINISH = 6
+    ENDLESS_INSTANT = 7
+    FOREIGN_HANDLE = 8
+    NOT_FINITE = 9
+    EMPTY_RANGE = 10
+    BAD_BOUNDS = 11
+    BAD_SCALE = 12
+    BAD_TRIANGLE = 13
+    BAD_SHAPE = 14
+    BAD_RATE = 15
+    BAD_TRIALS = 16
+    BAD_WEIGHTS = 17
+
+
+class Buffer(Struct):
+    """Bytes that grow."""
+
+    data: int
+    size: int
+    capacity: int
+
+
+class Event(Struct):
+    time: float
+    rank: int
+    sender: I32
+    target: I32
+    serial: int
+    first: int
+    second: int
+
+
+class Header(Struct):
+    """The start of an LP's row. A compiled LP's fields follow it; a plain LP's object does."""
+
+    rng_low: int
+    rng_high: int
+    sends: int
+    digest: int
+    # The first of this LP's statistics, counting from 1.
+    cells: I32
+    # Twice the number of its class, plus 1 if it is traced.
+    sort: I32
+
+
+class Chunk(Struct):
+    """Events follow it."""
+
+    next: "Chunk"
+    count: int
+
+
+class Bucket(Struct):
+    chunk: Chunk
+    count: int
+    earliest: float
+
+
+class Calendar(Struct):
+    # The events of the open bucket that are still to run, in order.
+    cursor: Event
+    end: Event
+    late: Annotated[Buffer, INLINE]
+    origin: float
+    ticks_per_time: float
+    opened: int
+    base: int
+    buckets: Bucket
+    occupied: Ptr[int]
+    spare: Chunk
+    count: int
+    run: Annotated[Buffer, INLINE]
+    scratch: Annotated[Buffer, INLINE]
+    bins: Annotated[Buffer, INLINE]
+    crowds: Annotated[Buffer, INLINE]
+
+
+class Outbox(Struct):
+    """Events for one destination, each followed by its spilled payload, and the least of their keys."""
+
+    events: Annotated[Buffer, INLINE]
+    time: float
+    rank: int
+
+
+class Entry(Struct):
+    """The handler of one kind of payload in one class."""
+
+    function: int
+    # For a plain class: the Python function, and the MAKE_ steps for its argument, if it takes one.
+    callable: int
+    steps: Ptr[int]
+
+
+class Cell(Struct):
+    """One statistic of one LP. An LP's cells form a tree that branches on the bits of the name."""
+
+    name: I32
+    lp: I32
+    left: I32
+    right: I32
+    # A tally holds count, mean and summed squared deviations; a level, since when, value and area.
+    a: float
+    b: float
+    c: float
+    low: float
+    high: float
+
+
+class Ring(Struct):
+    """A compiled LP's FIFO."""
+
+    data: int
+    head: int
+    length: int
+    capacity: int
+
+
+class Links(Struct):
+    starts: Ptr[int]
+    neighbors: Ptr[I32]
+    # Each LP's neighbours again, by id and then by lookahead.
+    sorted: Ptr[I32]
+    # Null if every link has the kernel's lookahead.
+    lookaheads: Ptr[float]
+
+
+class Kernel(Struct):
+    event: Annotated[Event, INLINE]
+    draft: Annotated[Event, INLINE]
+    lp: Header
+    entry: Entry
+    phase: int
+    rule: int
+    horizon_time: float
+    horizon_rank: int
+    size: int
+    lookahead: float
+    # For each LP, the address of its row, or else the complement of the outbox that reaches it.
+    where: Ptr[int]
+    entries: Entry
+    kinds: int
+    sorts: int
+    handled: int
+    calendar: Annotated[Calendar, INLINE]
+    links: Annotated[Links, INLINE]
+    outboxes: Outbox
+    # The sends to self that are still to run; kept from the first cancel on, so others pay nothing.
+    pending: Annotated[Buffer, INLINE]
+    pending_count: int
+    cancelled: int
+    review_at: int
+    reviewed: int
+    reviewed_time: float
+    stop: float
+    warmup: float
+    cells: Annotated[Buffer, INLINE]
+    sampling: int
+    sums: Annotated[Buffer, INLINE]
+    tables: Annotated[Buffer, INLINE]
+    record_bytes: int
+    # For each shared array, its address and then its shape.
+    shared: Ptr[int]
+    traced: int
+    visited: int
+    # What a broken rule's message needs.
+    culprit: int
+    given: float
+    wanted: float
+    # Where a compiled handler failed, and Numba's record of what it raised.
+    site: int
+    raised: int
+    # For plain classes: Python objects, then working space.
+    known: int
+    statistics: int
+    learn: int
+    complain: int
+    bound: Ptr[int]
+    mistyped: int
+    arguments: Ptr[int]
+    words: Ptr[int]
+    word_count: int
+    signature: int
+    step: Ptr[int]
+    word: int
+
+
+class Signature(Struct):
+    """How to bind the arguments of one builtin. All but the count are Python objects."""
+
+    count: int
+    names: Ptr[int]
+    defaults: Ptr[int]
+    misuse: int
+
+
+class Python(Struct):
+    """The objects and offsets of this interpreter that the builtins need."""
+
+    type_offset: int
+    kernel_offset: int
+    none: int
+    bool_type: int
+    int_type: int
+    int64_type: int
+    int32_type: int
+    float_type: int
+    float64_type: int
+    tuple_type: int
+    tuple_new: int
+    outside: int
+    signatures: Signature
+
+
+BUFFER_SIZE = size_of(Buffer)
+CELL_SIZE = size_of(Cell)
+EVENT_SIZE = size_of(Event)
+HEADER_SIZE = size_of(Header)
+RING_SIZE = size_of(Ring)
+
+# The builtins of plain LPs, by number.
+METHODS = ("send", "send_at", "cancel", "record", "tally", "level", "stop")
+DRAWS = (
+    *("random", "integers", "uniform", "exponential", "normal", "lognormal"),
+    *("triangular", "gamma", "poisson", "binomial"),
+)
+BUILTINS = METHODS + DRAWS

@@ -1,0 +1,166 @@
+"""Machine code: emitting it, caching it on disk and loading it.
+
+Loading needs only llvmlite. With a warm cache no process imports Numba, which would cost each one
+a third of a second and 100 MiB.
+"""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import importlib
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import msgspec
+
+from aurora import folders
+from aurora.kernel import symbols
+from aurora.kernel.layout import Python
+from aurora.kernel.structs import c_type
+
+PREFIX = "aurora."
+C_TYPES = {"i": ctypes.c_int64, "f": ctypes.c_double}
+
+# LLVM's global state is not safe for threads.
+LOCK = threading.RLock()
+# Variables that machine code refers to by name.
+PYTHON = c_type(Python)()
+_variables: dict[str, Any] = {}
+
+
+class Image(msgspec.Struct):
+    """An object file, with the prototypes of what it exports and the names of what it needs."""
+
+    code: bytes
+    exports: dict[str, str]
+    imports: list[str]
+
+
+def _target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=3,
+        reloc="static" if target.name.startswith("x86") else "default",
+        codemodel="jitdefault",
+        jit=True,
+    )
+
+
+@functools.cache
+def _jit() -> Any:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+    llvm.add_symbol(PREFIX + "python", ctypes.addressof(PYTHON))
+    return engine
+
+
+@functools.cache
+def _toolchain() -> bytes:
+    """Everything but a model's own code that machine code depends on."""
+    hashed = hashlib.sha256()
+    _jit()
+    machine = (llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    hashed.update(repr((sys.version, llvmlite.__version__, machine)).encode())
+    kernel = Path(__file__).parent
+    for path in sorted([*kernel.rglob("*.py"), kernel.parent / "model" / "lp.py"]):
+        hashed.update(path.read_bytes())
+    return hashed.digest()
+
+
+def emit(assembly: str, exports: dict[str, str]) -> Image:
+    """Optimise LLVM code as a whole program, in which only `exports` can be called from outside."""
+    module = llvm.parse_assembly(assembly)
+    for value in (*module.functions, *module.global_variables):
+        is_exported = value.name.startswith(PREFIX) and value.name.removeprefix(PREFIX) in exports
+        if not (value.is_declaration or is_exported or value.name.startswith("llvm.")):
+            value.linkage = "internal"
+    machine = _target_machine()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+    return Image(machine.emit_object(module), exports, [name for name in needed if not name.startswith("llvm.")])
+
+
+def define(name: str) -> None:
+    """Give machine code a word by that name: zero, or the number of the symbol that it names."""
+    if name not in _variables:
+        _variables[name] = ctypes.c_int64(symbols.resolve(name.removeprefix(PREFIX)))
+        llvm.add_symbol(name, ctypes.addressof(_variables[name]))
+
+
+def load(image: Image) -> dict[str, int]:
+    """Link an image into this process, and return the addresses of its exports."""
+    engine = _jit()
+    for name in image.imports:
+        if llvm.address_of_symbol(name):
+            continue
+        if name.startswith(PREFIX):
+            define(name)
+        else:
+            # Code that makes arrays or strings calls Numba's runtime.
+            context = importlib.import_module("numba.core.registry").cpu_target.target_context
+            context.refresh()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(image.code))
+    engine.finalize_object()
+    return {name: engine.get_function_address(PREFIX + name) for name in image.exports}
+
+
+def digest(key: str) -> str:
+    return hashlib.sha256(_toolchain() + key.encode()).hexdigest()
+
+
+def cache_path(key: str) -> Path:
+    return folders.cache("native") / digest(key)
+
+
+def recall(key: str) -> Image | None:
+    """The cached image, unless it is missing or damaged."""
+    with contextlib.suppress(OSError):
+        data = cache_path(key).read_bytes()
+        if hashlib.sha256(data[32:]).digest() == data[:32]:
+            return msgspec.msgpack.decode(data[32:], type=Image)
+    return None
+
+
+def store(key: str, image: Image) -> Image:
+    data = msgspec.msgpack.encode(image)
+    # A cache that cannot be written costs only time.
+    with contextlib.suppress(OSError):
+        folders.write_whole(cache_path(key), hashlib.sha256(data).digest() + data)
+    return image
+
+
+def function(address: int, prototype: str, *, hold_gil: bool = True) -> Callable[..., Any]:
+    factory = ctypes.PYFUNCTYPE if hold_gil else ctypes.CFUNCTYPE
+    return factory(*(C_TYPES[code] for code in prototype))(address)
+
+
+def is_core_cached() -> bool:
+    return recall("core") is not None
+
+
+@functools.cache
+def _core() -> SimpleNamespace:
+    image = recall("core") or store("core", importlib.import_module("aurora.kernel.core.build").build())
+    addresses = load(image)
+    for name, address in addresses.items():
+        llvm.add_symbol(PREFIX + name, address)
+    functions = {name: function(address, image.exports[name]) for name, address in addresses.items()}
+    return SimpleNamespace(**functions, addresses=addresses, prototypes=image.exports)
+
+
+def core() -> SimpleNamespace:
+    """The core's exports as callables, with their `addresses` and `prototypes`."""
+    with LOCK:
+        return _core()

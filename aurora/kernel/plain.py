@@ -1,0 +1,159 @@
+"""Plain LPs: Python objects, whose handlers the core calls."""
+
+import io
+import itertools
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from aurora.kernel import memory, native, shapes
+from aurora.kernel.bridge import Bridge
+from aurora.kernel.faults import BrokenRule, Failed, Fault
+from aurora.kernel.layout import HEADER_SIZE, MAKE_BOOL, MAKE_BYTES, MAKE_FLOAT, MAKE_INT, MAKE_NONE, MAKE_TUPLE
+from aurora.kernel.population import Population
+from aurora.kernel.program import Program, Sort
+from aurora.kernel.shapes import Shape
+from aurora.model.lp import LP, Rng
+from aurora.model.spec import Handler, Spec
+from aurora.model.values import Each, Pickled, Pickler, Unpickler
+
+_STEPS = {shapes.NONE: MAKE_NONE, shapes.BOOL: MAKE_BOOL, shapes.INT: MAKE_INT, shapes.FLOAT: MAKE_FLOAT}
+
+
+def handler_for(spec: Spec, payload: Any, sender: int) -> Handler:
+    handler = spec.handler_for(payload)
+    if handler is None:
+        kind = "None" if payload is None else type(payload).__name__
+        raise BrokenRule(f"it has no handler for the payload of type {kind} that LP {sender} sent")
+    return handler
+
+
+class PlainPopulation(Population):
+    def __init__(self, program: Program, sort: Sort, ids: np.ndarray, bridge: Bridge) -> None:
+        super().__init__(program, sort, ids, HEADER_SIZE + 8)
+        self._bridge = bridge
+        self.objects = bridge.make(sort.spec.cls, ids.tolist())
+        self._addresses = self.rows.view(np.int64)[:, -1]
+        self._addresses[:] = np.fromiter(map(id, self.objects), np.int64, len(ids))
+        # What the core's entries point at.
+        self._kept: list[Any] = []
+
+    def fill(self) -> None:
+        thaw = self.program.constants.thaw
+        for group, rows, positions in self.spans():
+            objects = self.objects[rows]
+            for name, value in group.values.items():
+                values: Any
+                if not isinstance(value, Each):
+                    values = itertools.repeat(value)
+                    values = map(thaw, values) if isinstance(value, Pickled) else values
+                elif isinstance(value.values, list):
+                    values = (thaw(value.values[position]) for position in positions.tolist())
+                else:
+                    chosen = value.values[positions]
+                    values = chosen.tolist() if chosen.ndim == 1 else map(np.copy, chosen)
+                for lp, one in zip(objects, values, strict=False):
+                    setattr(lp, name, one)
+
+    def bind(self, entry: Any, handler: Handler, shape: Shape | None) -> None:
+        self._point(entry, handler.function, [] if shape is None else list(self._steps(shape)))
+
+    def bind_pickled(self, entry: Any) -> None:
+        spec, loads, kernel = self.sort.spec, self.program.constants.loads, self._bridge.kernel
+        by_class: dict[type, Handler] = {}
+
+        def route(lp: LP, data: bytes) -> None:
+            payload = loads(data)
+            handler = by_class.get(type(payload)) or handler_for(spec, payload, kernel.event.sender)
+            # A tuple's handler also depends on its items.
+            if type(payload) is not tuple:
+                by_class[type(payload)] = handler
+            handler.function(lp, payload)
+
+        self._point(entry, route, [MAKE_BYTES])
+
+    def _point(self, entry: Any, function: Callable[..., Any], steps: list[int]) -> None:
+        array = np.array(steps, np.int64) if steps else None
+        self._kept += [function, array]
+        entry.function = native.core().addresses["plain_handler"]
+        entry.callable, entry.steps = id(function), memory.address(array)
+
+    def _steps(self, shape: Shape) -> Iterator[int]:
+        if isinstance(shape, str):
+            yield _STEPS[shape]
+        else:
+            yield from (MAKE_TUPLE, len(shape.items), id(self.program.shapes.classes[shape.name]))
+            for item in shape.items:
+                yield from self._steps(item)
+
+    def save(self, indexes: np.ndarray) -> list[bytes]:
+        objects = [self.objects[index] for index in indexes.tolist()]
+        custom = self.sort.spec.cls.__getstate__ is not object.__getstate__
+        try:
+            states = self._dumps([lp.__getstate__() if custom else vars(lp) for lp in objects])
+        except Exception as error:
+            raise Failed(self._blame(objects, error)) from error
+        return [self.rows[indexes, :HEADER_SIZE].tobytes(), states]
+
+    def _dumps(self, state: Any) -> bytes:
+        file = io.BytesIO()
+        _StatePickler(file, self.program.constants).dump(state)
+        return file.getvalue()
+
+    def _blame(self, objects: list[LP], error: Exception) -> Fault:
+        """Find the attribute that could not be pickled."""
+        name, now = self.sort.spec.name, self._bridge.kernel.event.time
+        for lp in objects:
+            for attribute, value in vars(lp).items():
+                try:
+                    self._dumps(value)
+                except Exception as cause:
+                    reason = f"its attribute {attribute} cannot be checkpointed: {cause}"
+                    return Fault(reason, lp.id, name, now)
+        return Fault(f"the state of {name} cannot be checkpointed: {error}", lp_class=name)
+
+    def load(self, indexes: np.ndarray, saved: list[bytes]) -> None:
+        headers, states = saved
+        self.rows[indexes, :HEADER_SIZE] = np.frombuffer(headers, np.uint8).reshape(-1, HEADER_SIZE)
+        unpickler = _StateUnpickler(io.BytesIO(states), self.program.constants)
+        unpickler.owner = self._owner
+        custom = hasattr(self.sort.spec.cls, "__setstate__")
+        for index, state in zip(indexes.tolist(), unpickler.load(), strict=True):
+            lp: Any = self.objects[index]
+            if custom:
+                lp.__setstate__(state)
+            else:
+                for name, value in (state or {}).items():
+                    object.__setattr__(lp, name, value)
+
+    def _owner(self, lp: int | None) -> LP | Rng:
+        if lp is None:
+            return self._bridge.rng
+        index = int(self.ids.searchsorted(np.int32(lp)))
+        if index == len(self.ids) or self.ids[index] != lp:
+            raise pickle.UnpicklingError(f"an LP's state holds LP {lp} itself; keep its id instead")
+        return self.objects[index]
+
+    def close(self) -> None:
+        self.objects = []
+
+
+def owner(lp: int | None) -> Any:
+    """Stands in a pickle for an LP, or for the generator, when an LP's state refers back to it."""
+    raise pickle.UnpicklingError("this pickle needs its lease")
+
+
+class _StatePickler(Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, LP | Rng):
+            return owner, (value.id if isinstance(value, LP) else None,)
+        return NotImplemented if value is owner else super().reducer_override(value)
+
+
+class _StateUnpickler(Unpickler):
+    owner: Callable[[int | None], Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self.owner if (module, name) == (__name__, owner.__name__) else super().find_class(module, name)

@@ -1,0 +1,50 @@
+"""The LPs of one sort that a lease holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from aurora.kernel import memory
+from aurora.kernel.program import Program, Sort
+from aurora.kernel.shapes import Shape
+from aurora.model.model import Group
+from aurora.model.spec import Handler
+
+
+class Population(ABC):
+    def __init__(self, program: Program, sort: Sort, ids: np.ndarray, row_size: int) -> None:
+        self.program = program
+        self.sort = sort
+        self.ids = ids
+        self.rows = memory.aligned_rows(len(ids), row_size)
+
+    def spans(self) -> Iterator[tuple[Group, slice, np.ndarray]]:
+        """For each group with LPs here: their rows, and their positions in the group."""
+        edges = np.array([(group.ids.start, group.ids.stop) for group in self.sort.groups], self.ids.dtype)
+        for group, (low, high) in zip(self.sort.groups, self.ids.searchsorted(edges).tolist(), strict=True):
+            if high > low:
+                yield group, slice(low, high), self.ids[low:high] - group.ids.start
+
+    @abstractmethod
+    def fill(self) -> None:
+        """Give every LP its first values."""
+
+    @abstractmethod
+    def bind(self, entry: Any, handler: Handler, shape: Shape | None) -> None:
+        """Point an entry at a handler, for payloads of a shape. None stands for no payload at all."""
+
+    @abstractmethod
+    def bind_pickled(self, entry: Any) -> None:
+        """Point an entry at whatever handles pickled payloads."""
+
+    @abstractmethod
+    def save(self, indexes: np.ndarray) -> list[bytes]:
+        """The state of some LPs, in a form that any process can load."""
+
+    @abstractmethod
+    def load(self, indexes: np.ndarray, saved: list[bytes]) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

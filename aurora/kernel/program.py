@@ -1,0 +1,100 @@
+"""A model and the settings of a run: all that a client needs to run any of its LPs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from aurora.kernel.fields import Row, row_of
+from aurora.kernel.links import gather_links
+from aurora.kernel.shapes import Shapes, is_named_tuple
+from aurora.model.model import Group, Model
+from aurora.model.reach import Reach
+from aurora.model.spec import Spec
+from aurora.model.values import Constants, is_constant
+
+MOST_SAMPLES = 10_000_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    until: float = math.inf
+    seed: int = 0
+    compile: bool = True
+    start: float = 0.0
+    warmup: float = -math.inf
+    sample_every: float | None = None
+    trace: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.start):
+            raise ValueError(f"start must be a finite time, not {self.start}")
+        if not self.until >= self.start:
+            raise ValueError(f"until must not be before the start, {self.start:g}, but it is {self.until}")
+        if not self.warmup <= self.until:
+            raise ValueError(f"warmup must not be after until, {self.until:g}, but it is {self.warmup}")
+        if self.sample_every is not None:
+            if not 0 < self.sample_every < math.inf:
+                raise ValueError(f"sample_every must be above 0, not {self.sample_every}")
+            if math.isfinite(self.until):
+                self.sample_at(self.until)
+
+    def sample_time(self, index: int) -> float:
+        assert self.sample_every is not None
+        return self.start + index * self.sample_every
+
+    def sample_at(self, time: float) -> int:
+        """The index of the first sample that is not before `time`."""
+        assert self.sample_every is not None
+        estimate = (time - self.start) / self.sample_every
+        if estimate > MOST_SAMPLES or self.start + self.sample_every == self.start:
+            raise ValueError(f"sample_every={self.sample_every:g} gives over {MOST_SAMPLES:,} samples")
+        index = max(int(estimate) - 1, 0)
+        while self.sample_time(index) < time:
+            index += 1
+        return index
+
+
+@dataclass(frozen=True)
+class Sort:
+    """LPs that share their code and their layout. A plain sort has no row."""
+
+    spec: Spec
+    row: Row | None
+    groups: list[Group]
+
+
+class Program:
+    def __init__(self, model: Model, settings: Settings) -> None:
+        for lp in settings.trace:
+            if not 0 <= lp < model.size:
+                raise ValueError(f"cannot trace LP {lp}: the model has {model.size:,} LPs")
+        self.settings = settings
+        self.size = model.size
+        self.links = gather_links(model)
+        self.lookahead = self.links.least if self.links else model.lookahead
+
+        specs = {group.spec.cls: group.spec for group in model.groups}
+        roots = [*specs, *model.constants.values]
+        for spec in specs.values():
+            roots += [*spec.fields.values(), *(kind for each in spec.handlers for kind in each.accepts)]
+        self.constants = Constants([*model.constants.values, *filter(is_constant, Reach(roots).values)])
+        self.shapes = Shapes(filter(is_named_tuple, self.constants.values))
+
+        sorts: dict[tuple[type, Row | None], Sort] = {}
+        for group in model.groups:
+            is_compiled = group.spec.compiled and settings.compile
+            row = row_of(group, self.constants, self.shapes) if is_compiled else None
+            sorts.setdefault((group.spec.cls, row), Sort(group.spec, row, [])).groups.append(group)
+        self.sorts = list(sorts.values())
+
+    def sort_of(self) -> np.ndarray:
+        """The index of each LP's sort."""
+        indexes = np.empty(self.size, np.int32)
+        for index, sort in enumerate(self.sorts):
+            for group in sort.groups:
+                indexes[group.ids.start : group.ids.stop] = index
+        return indexes
+
+    def spec_of(self, lp: int) -> Spec:
+        return next(sort.spec for sort in self.sorts if any(lp in group.ids for group in sort.groups))

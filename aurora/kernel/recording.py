@@ -1,0 +1,107 @@
+"""What a lease has recorded and not yet handed over: rows, the trace and changes in the levels' totals."""
+
+import ctypes
+import hashlib
+import struct
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from aurora.kernel import memory, native, shapes, symbols
+from aurora.kernel.layout import BUFFER_SIZE, COUNT_SHIFT, GENERATION_SHIFT, LIMBS, PRIORITY_BIAS, Buffer
+from aurora.kernel.structs import c_type
+from aurora.kernel.tables import TRACE, Table
+
+_TRACE = Table(
+    TRACE, {"generation": "int", "priority": "int", "sender": "int", "count": "int", "handler": "str", "payload": "str"}
+).text
+
+
+class Records(msgspec.Struct):
+    """Rows by table, in the order recorded. Each starts with its time and its LP."""
+
+    words: dict[str, bytes]
+    # Each row is a MessagePack array.
+    rows: dict[str, list[msgspec.Raw]]
+    # (sample, level, change in hexadecimal units of 2**-1074)
+    changes: list[tuple[int, str, str]]
+
+
+class Recorder:
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self._core = native.core()
+        self._rows: dict[str, list[msgspec.Raw]] = defaultdict(list)
+        self._changes: list[tuple[int, str, str]] = []
+        self._sample = 0
+        # No row that is waiting is earlier than this.
+        self.since: float = kernel.event.time
+
+    def record(self, table: Table, row: tuple[Any, ...]) -> None:
+        values = table.convert(row)
+        kernel = ctypes.addressof(self._kernel)
+        if table.is_numeric:
+            is_float = np.array([isinstance(value, float) for value in values], np.int64)
+            words = struct.pack("".join("d" if flag else "q" for flag in is_float), *values)
+            number = symbols.TABLES.number(table.text)
+            self._core.record(kernel, number, memory.address_of_bytes(words), memory.address(is_float), len(values))
+        else:
+            digest = hashlib.blake2b(self._append(table.text, values), digest_size=8).digest()
+            self._core.fold(kernel, int.from_bytes(digest, "little", signed=True))
+
+    def trace(self, handler: str, payload: Any) -> None:
+        event = self._kernel.event
+        generation, priority = divmod(event.rank, 1 << GENERATION_SHIFT)
+        key = [generation, priority - PRIORITY_BIAS, event.sender, event.serial >> COUNT_SHIFT]
+        self._append(_TRACE, [*key, handler, f"{payload!r:.200}"])
+
+    def _append(self, table: str, values: list[Any]) -> bytes:
+        row = msgspec.msgpack.encode([self._kernel.event.time, self._kernel.event.target, *values])
+        self._rows[table].append(msgspec.Raw(row))
+        self._kernel.record_bytes += len(row) + 100
+        return row
+
+    def move_to_sample(self, sample: int) -> None:
+        """Changes in levels count towards this sample from now on."""
+        if sample != self._sample:
+            self._collect_changes()
+            self._sample = sample
+
+    def _collect_changes(self) -> None:
+        sums = np.frombuffer(memory.contents(self._kernel.sums), np.int64).reshape(-1, LIMBS)
+        for number in np.flatnonzero(sums.any(axis=1)):
+            change = sum(int(sums[number, limb]) << 32 * limb for limb in np.flatnonzero(sums[number]).tolist())
+            name = symbols.STATISTICS.texts[number].removeprefix(symbols.LEVEL)
+            self._changes.append((self._sample, name, hex(change)))
+            self._kernel.record_bytes += 400
+        self._kernel.sums.size = 0
+
+    def take(self) -> bytes | None:
+        """Everything recorded since the last call, if there is anything."""
+        self._collect_changes()
+        if not self._kernel.record_bytes:
+            return None
+        tables = self._kernel.tables
+        words = {}
+        for number in range(tables.size // BUFFER_SIZE):
+            buffer = c_type(Buffer).from_address(tables.data + number * BUFFER_SIZE)
+            if buffer.size:
+                words[symbols.TABLES.texts[number]] = memory.contents(buffer)
+                self._core.release(ctypes.addressof(buffer))
+        records = Records(words, self._rows, self._changes)
+        self._rows, self._changes = defaultdict(list), []
+        self._kernel.record_bytes, self.since = 0, self._kernel.event.time
+        return msgspec.msgpack.encode(records)
+
+    def plan(self, table: Table, shape: shapes.Shape | None) -> bytes | None:
+        """How the record builtin can store every row of this shape by itself, if it can."""
+        if not (table.is_numeric and isinstance(shape, shapes.Tuple)):
+            return None
+        columns = list(table.columns.values())
+        if not all(map(shapes.fits, shape.items, columns)):
+            return None
+        is_float = [column == shapes.FLOAT for column in columns]
+        widens = [flag and item != shapes.FLOAT for flag, item in zip(is_float, shape.items, strict=True)]
+        return np.array([symbols.TABLES.number(table.text), *is_float, *widens], np.int64).tobytes()

@@ -1,0 +1,50 @@
+"""Numbers for payload shapes, tables and statistics, as the core needs them.
+
+A number means something only in this process. Whatever leaves it carries the texts instead.
+"""
+
+import threading
+
+from aurora.kernel import shapes
+from aurora.kernel.layout import INLINE_BYTES, KIND_MASK, PICKLED, SPILLED
+
+
+class Symbols:
+    def __init__(self, *first: str) -> None:
+        self.texts = list(first)
+        self._numbers = {text: number for number, text in enumerate(first)}
+        self._lock = threading.Lock()
+
+    def number(self, text: str) -> int:
+        with self._lock:
+            if text not in self._numbers:
+                self._numbers[text] = len(self.texts)
+                self.texts.append(text)
+            return self._numbers[text]
+
+
+KINDS = Symbols("on_start", "on_finish", shapes.to_text(shapes.NONE), "pickled")
+TABLES = Symbols()
+STATISTICS = Symbols()
+TALLY, LEVEL = "tally ", "level "
+
+
+def kind(text: str) -> int:
+    """The kind as events carry it: its number, and whether its payload spills."""
+    number = KINDS.number(text)
+    if number > KIND_MASK:
+        raise OverflowError(f"one process can tell at most {KIND_MASK:,} shapes of payload apart")
+    if number <= PICKLED:
+        return number | SPILLED if number == PICKLED else number
+    return number | SPILLED if 8 * len(shapes.leaves(shapes.from_text(text))) > INLINE_BYTES else number
+
+
+def linker_name(family: str, text: str) -> str:
+    return f"{family}.{text.encode(errors='surrogatepass').hex()}"
+
+
+def resolve(name: str) -> int:
+    """The number behind a name from `linker_name`; 0 for any other."""
+    family, _, encoded = name.partition(".")
+    lookup = {"kind": kind, "table": TABLES.number, "statistic": STATISTICS.number}.get(family)
+    return lookup(bytes.fromhex(encoded).decode(errors="surrogatepass")) if lookup else 0

@@ -1,0 +1,70 @@
+"""What a lease needs from the work that it holds, whatever kind of work that is."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from aurora.kernel.faults import Fault
+
+# A time and a generation.
+Moment = tuple[float, int]
+# The generation that comes after every event of an instant.
+INSTANT_END = 2**31 - 1
+# The stages of a run, in the order in which their errors count.
+STARTING, RUNNING, FINISHING = range(3)
+
+
+class Failure(NamedTuple):
+    """A fault, and its place in the order of all faults."""
+
+    stage: int
+    moment: Moment
+    tiebreak: tuple[int, ...]
+    fault: Fault
+
+
+class Work(Protocol):
+    """Methods that take a budget run at most that many handlers, and return whether they are done."""
+
+    failure: Failure | None
+
+    @property
+    def events(self) -> int:
+        """How many events have been handled here."""
+
+    @property
+    def reached(self) -> float:
+        """The time of the latest of them."""
+
+    @property
+    def stop(self) -> float:
+        """The time at which the model asked to stop, or infinity."""
+
+    @property
+    def record_bytes(self) -> int: ...
+
+    def start(self, budget: int) -> bool: ...
+
+    def restore(self, unit: int, state: bytes) -> None:
+        """Take up a unit from its snapshot, in place of starting it."""
+
+    def receive(self, block: bytes) -> None: ...
+
+    def advance(self, horizon: Moment, budget: int) -> bool: ...
+
+    def take_outputs(self) -> dict[int, tuple[Moment, bytes]]:
+        """For each lease that has been sent anything: the earliest of it, and all of it."""
+
+    def next_moment(self) -> Moment:
+        """No event held here is earlier."""
+
+    def take_records(self) -> tuple[float, bytes] | None:
+        """What has been recorded since the last call, and a time that none of it precedes."""
+
+    def snapshot(self) -> Iterator[tuple[int, bytes]]:
+        """The state of each unit."""
+
+    def finish(self, end_time: float, budget: int) -> bool: ...
+
+    def final(self) -> bytes: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""What modellers write against."""

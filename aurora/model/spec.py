@@ -1,0 +1,161 @@
+"""What an LP class declares: its fields and its handlers.
+
+Annotations are resolved once, where the model is built. A class that travels by value leaves
+behind the names that only its annotations use.
+"""
+
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from aurora.model.errors import ModelError
+from aurora.model.lp import LP
+
+RESERVED = frozenset(name for name in dir(LP) if not name.startswith("__"))
+HOOKS = ("on_start", "on_finish")
+
+
+@dataclass(frozen=True)
+class Handler:
+    name: str
+    function: Callable[..., Any]
+    takes_payload: bool
+    # Empty for the handler that takes whatever no other does.
+    accepts: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Spec:
+    cls: type[LP]
+    compiled: bool
+    fields: dict[str, Any]
+    hooks: dict[str, Handler]
+    handlers: list[Handler]
+
+    @property
+    def name(self) -> str:
+        return self.cls.__name__
+
+    def handler_for(self, payload: object) -> Handler | None:
+        """The handler whose annotation fits the payload most closely."""
+        best, least = None, sys.maxsize
+        for handler in self.handlers:
+            for annotation in handler.accepts or (object,):
+                distance = _distance(payload, annotation)
+                if distance is not None and distance < least:
+                    best, least = handler, distance
+        return best
+
+
+def _distance(value: object, annotation: Any) -> int | None:
+    """How far up the value's ancestry the annotation is, or None if it does not fit."""
+    cls = typing.get_origin(annotation) or annotation
+    ancestry = type(value).__mro__
+    if cls is object:
+        return 1000
+    if cls is float and isinstance(value, int):
+        return 200
+    if not isinstance(value, cls):
+        return None
+    items = typing.get_args(annotation)
+    if cls is tuple and items and items[-1] is not ...:
+        assert isinstance(value, tuple)
+        fits = len(items) == len(value) and all(
+            any(_distance(item, option) is not None for option in _options(wanted) or (object,))
+            for item, wanted in zip(value, items, strict=True)
+        )
+        if not fits:
+            return None
+    return ancestry.index(cls) if cls in ancestry else 100
+
+
+def _options(annotation: Any) -> tuple[Any, ...]:
+    """The alternatives that an annotation allows; none if it allows everything."""
+    if annotation in (Any, object):
+        return ()
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return typing.get_args(annotation)
+    return (type(None) if annotation is None else annotation,)
+
+
+def inspect_class(cls: type[LP], nearby: Mapping[str, Any]) -> Spec:
+    """Read and check an LP class. `nearby` holds local names that its annotations may use."""
+    if not (isinstance(cls, type) and issubclass(cls, LP)) or cls is LP:
+        raise TypeError(f"model.add() needs a subclass of aurora.LP, not {cls!r}")
+    own = [base for base in reversed(cls.__mro__) if base not in LP.__mro__]
+    fields = {}
+    for base in own:
+        for name in RESERVED.intersection([*inspect.get_annotations(base), *vars(base)]):
+            raise ModelError(f"{cls.__name__}.{name} takes a name that aurora.LP reserves; rename it")
+        if "__init__" in vars(base) or vars(base).get("__slots__"):
+            raise ModelError(
+                f"{base.__name__} has __init__ or __slots__, but Aurora makes the LPs itself: "
+                "declare annotated fields, and do any other set-up in on_start"
+            )
+        for name, hint in annotations_of(base, nearby).items():
+            if (typing.get_origin(hint) or hint) is not typing.ClassVar:
+                fields[name] = hint
+
+    found = {handler.name: handler for handler in _handlers(cls, fields, nearby)}
+    hooks = {name: found.pop(name) for name in HOOKS if name in found}
+    claimed: dict[Any, str] = {}
+    for handler in found.values():
+        for annotation in handler.accepts or (object,):
+            if (other := claimed.setdefault(annotation, handler.name)) != handler.name:
+                what = "any payload" if annotation is object else inspect.formatannotation(annotation)
+                raise ModelError(
+                    f"{cls.__name__}.{other} and {handler.name} both handle {what}. Annotate each payload "
+                    "with a type of its own; a method that is not a handler needs a name without on_"
+                )
+    return Spec(cls, "__compiled__" in vars(cls), fields, hooks, list(found.values()))
+
+
+def annotations_of(cls: type, nearby: Mapping[str, Any]) -> dict[str, Any]:
+    """A class's own annotations. One that names something only a type checker imports is Any."""
+    scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    hints = {}
+    for name, annotation in inspect.get_annotations(cls).items():
+        try:
+            hints[name] = _resolve(annotation, scope, nearby)
+        except NameError:
+            hints[name] = Any
+    return hints
+
+
+def _resolve(annotation: Any, scope: dict[str, Any], nearby: Mapping[str, Any]) -> Any:
+    """Evaluate whatever is written as a string in an annotation."""
+    holder = type("holder", (), {"__annotations__": {"it": annotation}})
+    return typing.get_type_hints(holder, scope, dict(nearby))["it"]
+
+
+def _handlers(cls: type[LP], fields: dict[str, Any], nearby: Mapping[str, Any]) -> Iterator[Handler]:
+    for name in dir(cls):
+        function = inspect.getattr_static(cls, name)
+        if not name.startswith("on_") or name in fields or not inspect.isfunction(function):
+            continue
+        where = f"{cls.__name__}.{name}"
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise ModelError(f"{where} yields or awaits, but a handler runs to its end: send to self.id")
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        required = [parameter for parameter in parameters if parameter.default is parameter.empty]
+        if len(required) > (name not in HOOKS):
+            raise ModelError(f"{where} must take {'only self' if name in HOOKS else 'self and a payload'}")
+        if name in HOOKS or not parameters:
+            yield Handler(name, function, False, (type(None),))
+            continue
+        annotation = parameters[0].annotation
+        if annotation is inspect.Parameter.empty:
+            yield Handler(name, function, True)
+            continue
+        try:
+            accepts = _options(_resolve(annotation, inspect.unwrap(function).__globals__, nearby))
+        except NameError as error:
+            raise ModelError(f"the payload annotation of {where} is unknown: {error}") from None
+        for option in accepts:
+            if not isinstance(typing.get_origin(option) or option, type) or typing.is_typeddict(option):
+                raise ModelError(f"{where} must annotate its payload with a class, not {option}")
+        yield Handler(name, function, True, accepts)

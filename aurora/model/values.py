@@ -1,0 +1,135 @@
+"""First values of fields, and the pickling that copies them."""
+
+import io
+import pickle
+import types
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from aurora.model.reach import is_platform
+
+_shared: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
+
+
+def shared(array: Any) -> np.ndarray:
+    """A read-only copy of `array` that LPs share. It is shipped once and never checkpointed."""
+    return array if is_shared(array) else _freeze(np.array(array, order="C"))
+
+
+def is_shared(value: object) -> bool:
+    return id(value) in _shared
+
+
+def is_constant(value: object) -> bool:
+    """Whether LPs share the value, where they would copy any other."""
+    if isinstance(value, type | types.FunctionType):
+        return not is_platform(value.__module__)
+    return is_shared(value)
+
+
+def _freeze(array: np.ndarray) -> np.ndarray:
+    if array.dtype.hasobject:
+        raise TypeError("aurora.shared() needs a rectangular array of numbers or strings")
+    array.flags.writeable = False
+    _shared[id(array)] = array
+    return array
+
+
+@dataclass(frozen=True)
+class Each:
+    values: list[Any] | np.ndarray
+
+
+def each(sequence: Iterable[Any]) -> Each:
+    """One first value for each LP that model.add() makes, in order."""
+    if isinstance(sequence, range):
+        return Each(np.arange(sequence.start, sequence.stop, sequence.step))
+    if hasattr(sequence, "__array__") and (array := np.array(sequence)).dtype.kind in "biuf":
+        return Each(array)
+    return Each(list(sequence))
+
+
+@dataclass(frozen=True, slots=True)
+class Pickled:
+    """A mutable first value, kept so that every LP gets a copy of its own."""
+
+    data: bytes
+
+
+class Constants:
+    """The classes, functions and shared arrays of a model, which pickles refer to by number.
+
+    They travel once, with the model. That keeps payloads and checkpoints small, and lets a class
+    from a script or a notebook keep its identity in every process.
+    """
+
+    def __init__(self, values: Iterable[Any] = ()) -> None:
+        self.values: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        for value in values:
+            self.add(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revive, (self.values,)
+
+    def add(self, value: object) -> int:
+        number = self._numbers.setdefault(id(value), len(self.values))
+        if number == len(self.values):
+            self.values.append(value)
+        return number
+
+    def number(self, value: object) -> int | None:
+        return self._numbers.get(id(value))
+
+    def dumps(self, value: object, *, collect: bool = False) -> bytes:
+        """Pickle `value`. With `collect`, constants that are new to this table are added to it."""
+        file = io.BytesIO()
+        Pickler(file, self, collect).dump(value)
+        return file.getvalue()
+
+    def loads(self, data: bytes) -> Any:
+        return Unpickler(io.BytesIO(data), self).load()
+
+    def thaw(self, value: Any) -> Any:
+        """A first value as an LP gets it."""
+        return self.loads(value.data) if isinstance(value, Pickled) else value
+
+
+def _revive(values: list[Any]) -> Constants:
+    return Constants(_freeze(value) if isinstance(value, np.ndarray) else value for value in values)
+
+
+def constant(number: int) -> Any:
+    """Stands in a pickle for a lookup in the table, which Unpickler supplies."""
+    raise pickle.UnpicklingError("this pickle needs its model")
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, constants: Constants, collect: bool = False) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.constants = constants
+        self.collect = collect
+
+    def reducer_override(self, value: object) -> Any:
+        if value is constant:
+            return NotImplemented
+        if self.collect and is_constant(value):
+            self.constants.add(value)
+        number = self.constants.number(value)
+        return super().reducer_override(value) if number is None else (constant, (number,))
+
+
+class Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, constants: Constants) -> None:
+        super().__init__(file)
+        self.constants = constants
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == (__name__, constant.__name__):
+            return self.constants.values.__getitem__
+        return super().find_class(module, name)
