@@ -120,7 +120,7 @@ class Engine:
         if not self._kernel.visited:
             for population in self._populations:
                 population.fill()
-            seed = hashlib.sha256(str(self._program.settings.seed).encode()).digest()
+            seed = hashlib.sha256(self._program.settings.seed.encode()).digest()
             low, high = np.frombuffer(seed, "<i8")[:2].tolist()
             self._core.seed_streams(self._at, memory.address(self._ids), len(self._ids), low, high)
         if not self._run_hook(layout.START, budget):
@@ -253,7 +253,7 @@ class Engine:
                 outbox.events.size, outbox.time, outbox.rank = 0, math.inf, 0
         return outputs
 
-    def receive(self, block: bytes) -> None:
+    def receive(self, block: memoryview) -> None:
         self._importer.take(_decode_events(block))
 
     def take_records(self) -> tuple[float, bytes] | None:

@@ -28,7 +28,7 @@ MAKE_NONE, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_TUPLE, MAKE_BYTES = range(6)
 # A payload with more numbers or deeper nesting is pickled, and then only plain classes can read it.
 MOST_WORDS = 256
 MOST_DEPTH = 8
-# An exact sum of doubles, in base 2**32, whose unit is 2**-1074.
+# An exact sum of doubles, in base 2**32, whose unit is 2**-1074. The last limb says that it is in use.
 LIMBS = 68
 
 

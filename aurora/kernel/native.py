@@ -26,6 +26,7 @@ from aurora.kernel.layout import Python
 from aurora.kernel.structs import c_type
 
 PREFIX = "aurora."
+CORE = "core"
 C_TYPES = {"i": ctypes.c_int64, "f": ctypes.c_double}
 
 # LLVM's global state is not safe for threads.
@@ -65,14 +66,15 @@ def _jit() -> Any:
 
 
 @functools.cache
-def _toolchain() -> bytes:
+def _toolchain(is_core: bool) -> bytes:
     """Everything but a model's own code that machine code depends on."""
     hashed = hashlib.sha256()
     _jit()
     machine = (llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     hashed.update(repr((sys.version, llvmlite.__version__, machine)).encode())
     kernel = Path(__file__).parent
-    for path in sorted([*kernel.rglob("*.py"), kernel.parent / "model" / "lp.py"]):
+    core = [*kernel.glob("core/*.py"), *(kernel / f"{name}.py" for name in ("layout", "native", "structs"))]
+    for path in sorted(core if is_core else [*kernel.rglob("*.py"), kernel.parent / "model" / "lp.py"]):
         hashed.update(path.read_bytes())
     return hashed.digest()
 
@@ -117,7 +119,7 @@ def load(image: Image) -> dict[str, int]:
 
 
 def digest(key: str) -> str:
-    return hashlib.sha256(_toolchain() + key.encode()).hexdigest()
+    return hashlib.sha256(_toolchain(key == CORE) + key.encode()).hexdigest()
 
 
 def cache_path(key: str) -> Path:
@@ -147,12 +149,12 @@ def function(address: int, prototype: str, *, hold_gil: bool = True) -> Callable
 
 
 def is_core_cached() -> bool:
-    return recall("core") is not None
+    return recall(CORE) is not None
 
 
 @functools.cache
 def _core() -> SimpleNamespace:
-    image = recall("core") or store("core", importlib.import_module("aurora.kernel.core.build").build())
+    image = recall(CORE) or store(CORE, importlib.import_module("aurora.kernel.core.build").build())
     addresses = load(image)
     for name, address in addresses.items():
         llvm.add_symbol(PREFIX + name, address)

@@ -1,7 +1,9 @@
 """A model and the settings of a run: all that a client needs to run any of its LPs."""
 
+import hashlib
+import inspect
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from aurora.kernel.shapes import Shapes, is_named_tuple
 from aurora.model.model import Group, Model
 from aurora.model.reach import Reach
 from aurora.model.spec import Spec
-from aurora.model.values import Constants, is_constant
+from aurora.model.values import Constants, Each, is_constant
 
 MOST_SAMPLES = 10_000_000
 
@@ -19,7 +21,8 @@ MOST_SAMPLES = 10_000_000
 @dataclass(frozen=True)
 class Settings:
     until: float = math.inf
-    seed: int = 0
+    # In decimal, because a seed may have any number of bits.
+    seed: str = "0"
     compile: bool = True
     start: float = 0.0
     warmup: float = -math.inf
@@ -78,7 +81,9 @@ class Program:
         roots = [*specs, *model.constants.values]
         for spec in specs.values():
             roots += [*spec.fields.values(), *(kind for each in spec.handlers for kind in each.accepts)]
-        self.constants = Constants([*model.constants.values, *filter(is_constant, Reach(roots).values)])
+        # A function from a file is found by its name, and listing a generated one would ship bytecode.
+        reached = [v for v in Reach(roots).values if not inspect.isfunction(v) or v.__module__ == "__main__"]
+        self.constants = Constants([*model.constants.values, *filter(is_constant, reached)])
         self.shapes = Shapes(filter(is_named_tuple, self.constants.values))
 
         sorts: dict[tuple[type, Row | None], Sort] = {}
@@ -98,3 +103,15 @@ class Program:
 
     def spec_of(self, lp: int) -> Spec:
         return next(sort.spec for sort in self.sorts if any(lp in group.ids for group in sort.groups))
+
+    def identity(self) -> str:
+        """A hash of all that decides the result: the code, the first values, the links and the settings."""
+        digest = hashlib.sha256(Reach(self.constants.values).fingerprint().encode())
+        parts: list[object] = [replace(self.settings, compile=True), self.lookahead]
+        parts += vars(self.links).values() if self.links else ()
+        for group in sorted((group for sort in self.sorts for group in sort.groups), key=lambda g: g.ids.start):
+            parts += [group.spec.name, group.ids]
+            parts += [value.values if isinstance(value, Each) else value for value in group.values.values()]
+        for part in parts:
+            digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+        return digest.hexdigest()

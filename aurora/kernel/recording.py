@@ -71,8 +71,9 @@ class Recorder:
 
     def _collect_changes(self) -> None:
         sums = np.frombuffer(memory.contents(self._kernel.sums), np.int64).reshape(-1, LIMBS)
-        for number in np.flatnonzero(sums.any(axis=1)):
-            change = sum(int(sums[number, limb]) << 32 * limb for limb in np.flatnonzero(sums[number]).tolist())
+        for number in np.flatnonzero(sums[:, -1]):
+            limbs = sums[number, :-1]
+            change = sum(int(limbs[limb]) << 32 * limb for limb in np.flatnonzero(limbs).tolist())
             name = symbols.STATISTICS.texts[number].removeprefix(symbols.LEVEL)
             self._changes.append((self._sample, name, hex(change)))
             self._kernel.record_bytes += 400

@@ -79,20 +79,19 @@ class Reach:
                 self.values.append(value)
                 pending.extend(list(self._inside(value))[::-1])
 
-    def enters(self, value: type | types.FunctionType) -> bool:
-        module = value.__module__ or ""
+    def enters(self, module: str) -> bool:
         if is_platform(module):
             return False
         return self._libraries or is_local(module) or module.partition(".")[0] in self._packages
 
     def _inside(self, value: Any) -> Iterator[Any]:
         if isinstance(value, types.FunctionType):
-            if self.enters(value):
+            if self.enters(value.__module__ or ""):
                 yield from self._inside_function(value)
         elif typing.get_origin(value) is not None:
             yield from typing.get_args(value)
         elif isinstance(value, type):
-            if self.enters(value):
+            if self.enters(value.__module__ or ""):
                 yield from value.__bases__
                 yield from inspect.get_annotations(value).values()
                 for name, member in vars(value).items():

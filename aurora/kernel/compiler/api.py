@@ -121,7 +121,7 @@ def _record(owner: Self, row: Any) -> tuple[Any, Emit]:
 
     def emit(context: Any, builder: Any, lp: Any, value: Any) -> None:
         data = words.to_words(context, builder, value, row, shape, table.name)
-        is_float = [I64(column == shapes.FLOAT) for column in shape.items]
+        is_float = [I64(int(column == shapes.FLOAT)) for column in shape.items]
         arguments = words.on_stack(builder, data), words.on_stack(builder, is_float), I64(len(data))
         kernel = builder.extract_value(lp, 0)
         call_core(context, builder, "record", kernel, number(builder, "table", table.text), *arguments)

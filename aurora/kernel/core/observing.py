@@ -115,6 +115,7 @@ def level(kernel: Kernel, name: int, value: float) -> int:
         cell.low, cell.high = min(cell.low, cell.b), max(cell.high, cell.b)
     if kernel.sampling:
         limbs = as_words(slot(kernel.sums, name, 8 * LIMBS))
+        limbs[LIMBS - 1] = 1
         add_exactly(limbs, value)
         add_exactly(limbs, -cell.b)
     cell.a, cell.b = now, value

@@ -1,0 +1,140 @@
+"""Chunks of records into sorted Parquet files, in bounded memory."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aurora.kernel.program import Settings
+from aurora.kernel.recording import Records
+from aurora.kernel.tables import LEVELS, Table
+from aurora.model.errors import ModelError
+
+ROW_GROUP_BYTES = 16 << 20
+_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "str": pa.string(), "bytes": pa.binary()}
+
+
+def _arrow_type(name: str) -> Any:
+    name = name.removesuffix("?")
+    return pa.list_(_arrow_type(name[:-2])) if name.endswith("[]") else _TYPES[name]
+
+
+def schema_of(table: Table) -> Any:
+    columns = {"time": "float", "lp": "int", **table.columns}
+    return pa.schema([(name, _arrow_type(type_)) for name, type_ in columns.items()])
+
+
+def read(path: Path) -> Any:
+    with pq.ParquetFile(path) as file:
+        return file.read()
+
+
+def empty(table: Table) -> Any:
+    return pa.Table.from_batches([], schema_of(table))
+
+
+def _from_words(words: np.ndarray, type_: Any) -> Any:
+    # pa.array() would import pandas, where that is installed.
+    data = np.packbits(words, bitorder="little") if type_ == pa.bool_() else np.ascontiguousarray(words)
+    return pa.Array.from_buffers(type_, len(words), [None, pa.py_buffer(data)])
+
+
+def _numbers(rows: Any, column: int, dtype: type) -> np.ndarray:
+    return np.frombuffer(rows.column(column).buffers()[1], dtype, len(rows), 8 * rows.column(column).offset)
+
+
+class _Stream:
+    """One table. Rows wait here until no earlier one can come."""
+
+    def __init__(self, table: Table, path: Path) -> None:
+        self.table, self.schema = table, schema_of(table)
+        # Dictionaries only slow down columns of floats.
+        repetitive = [field.name for field in self.schema if field.type != pa.float64()]
+        self.writer = pq.ParquetWriter(path, self.schema, use_dictionary=repetitive)
+        self.waiting: list[Any] = []
+        self.size = 0
+        self.flush_at = ROW_GROUP_BYTES
+
+    def add(self, columns: list[Any]) -> None:
+        self.waiting.append(pa.RecordBatch.from_arrays(columns, schema=self.schema))
+        self.size += self.waiting[-1].nbytes
+
+    def flush(self, before: float) -> None:
+        rows = pa.concat_batches(self.waiting)
+        times = _numbers(rows, 0, np.float64)
+        if not (times[1:] > times[:-1]).all():
+            order = np.argsort(times, kind="stable")
+            if (np.diff(times[order]) == 0).any():
+                order = np.lexsort((_numbers(rows, 1, np.int64), times))
+            rows, times = rows.take(_from_words(order, pa.int64())), times[order]
+        ready = int(np.searchsorted(times, before))
+        if ready:
+            self.writer.write_batch(rows[:ready])
+        self.waiting = [rows[ready:]]
+        self.size = self.waiting[0].nbytes
+        self.flush_at = max(ROW_GROUP_BYTES, 2 * self.size)
+
+
+class Writer:
+    def __init__(self, path_of: Callable[[str], Path]) -> None:
+        self._path_of = path_of
+        self._streams: dict[str, _Stream] = {}
+        self._changes: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+
+    def add(self, since: float, chunk: bytes) -> None:
+        for stream in self._streams.values():
+            if stream.size > stream.flush_at:
+                stream.flush(since)
+        records = msgspec.msgpack.decode(chunk, type=Records)
+        for text, data in records.words.items():
+            stream = self._stream(text)
+            words = np.frombuffer(data, np.int64).reshape(-1, len(stream.schema))
+            stream.add([_from_words(words[:, index], field.type) for index, field in enumerate(stream.schema)])
+        for text, rows in records.rows.items():
+            stream, columns = self._stream(text), zip(*map(msgspec.msgpack.decode, rows), strict=True)
+            stream.add([pa.array(values, field.type) for values, field in zip(columns, stream.schema, strict=True)])
+        for sample, name, change in records.changes:
+            self._changes[name][sample] += int(change, 16)
+
+    def _stream(self, text: str) -> _Stream:
+        table = Table.from_text(text)
+        if table.name not in self._streams:
+            self._streams[table.name] = _Stream(table, self._path_of(table.name))
+        if self._streams[table.name].table.text != text:
+            raise ModelError(f"two classes with different columns record into the table {table.name}; rename one")
+        return self._streams[table.name]
+
+    def finish(self, settings: Settings, end_time: float) -> list[str]:
+        """Write what is left, and return the tables' names."""
+        for stream in self._streams.values():
+            stream.flush(math.inf)
+        names = self.close()
+        if settings.sample_every is None:
+            return names
+        last = settings.sample_at(end_time)
+        times = np.append(settings.start + np.arange(last) * settings.sample_every, end_time)
+        columns = {"time": times}
+        for name in sorted(self._changes):
+            columns["time (level)" if name == "time" else name] = self._totals(name, len(times))
+        arrays = [_from_words(column, pa.float64()) for column in columns.values()]
+        pq.write_table(pa.Table.from_arrays(arrays, list(columns)), self._path_of(LEVELS))
+        return [*names, LEVELS]
+
+    def _totals(self, level: str, count: int) -> np.ndarray:
+        samples, totals, exact = [0], [0.0], 0
+        for sample, change in sorted(self._changes[level].items()):
+            exact += change
+            samples.append(sample)
+            totals.append(exact / 2**1074)
+        return np.array(totals)[np.searchsorted(samples, np.arange(count), side="right") - 1]
+
+    def close(self) -> list[str]:
+        for stream in self._streams.values():
+            stream.writer.close()
+        return sorted(self._streams)

@@ -1,0 +1,162 @@
+"""A run's result, and the folder that holds it."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from aurora.grid import summary
+from aurora.grid.summary import Level, Tally
+from aurora.kernel import shapes
+from aurora.kernel.faults import BrokenRule
+from aurora.kernel.program import Program, Settings
+from aurora.kernel.tables import LEVELS, TRACE, Table, table_of
+
+if TYPE_CHECKING:
+    from aurora.grid.parquet import Writer
+
+MANIFEST = "result.json"
+FORMAT = 1
+
+
+class Report(msgspec.Struct):
+    """What it takes to turn a run's records into a result, without its model. The proxy stores it."""
+
+    settings: Settings
+    identity: str
+    # The tables that the model could record into, for those that end up with no rows.
+    tables: dict[str, str]
+
+    @staticmethod
+    def of(program: Program, identity: str) -> "Report":
+        tables = {}
+        for cls in filter(shapes.is_named_tuple, program.constants.values):
+            with contextlib.suppress(BrokenRule):
+                tables[cls.__name__] = table_of(cls, program.shapes.classes).text
+        return Report(program.settings, identity, tables)
+
+
+class Folder:
+    """Where a run's files go. Without a path, a temporary folder that lasts as long as this object."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+
+    @property
+    def path(self) -> Path:
+        if self._path is None:
+            self._path = Path(tempfile.mkdtemp(prefix="aurora-"))
+            weakref.finalize(self, shutil.rmtree, self._path, ignore_errors=True)
+        return self._path
+
+    def table(self, name: str) -> Path:
+        # A class may be called Trace, and some file systems ignore case.
+        return self.path / f"{'aurora-' if name in (TRACE, LEVELS) else ''}{name}.parquet"
+
+    def draft(self, name: str) -> Path:
+        return self.table(name).with_suffix(".partial")
+
+
+class Tables(Mapping[str, Any]):
+    """A run's tables by name, each read from its Parquet file into a pyarrow Table when asked for."""
+
+    def __init__(self, folder: Folder, names: list[str], blank: dict[str, str]) -> None:
+        self._folder, self._names, self._blank = folder, names, blank
+
+    def __getitem__(self, name: str) -> Any:
+        from aurora.grid import parquet
+
+        if name in self._names:
+            return parquet.read(self.path(name))
+        if name in self._blank:
+            return parquet.empty(Table.from_text(self._blank[name]))
+        raise KeyError(f"{name} (the run recorded {', '.join(self._names) or 'no tables'})")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<tables {self._names}>"
+
+    def path(self, name: str) -> Path:
+        return self._folder.table(name)
+
+
+@dataclass(frozen=True)
+class Result:
+    events: int
+    digest: str
+    end_time: float
+    summary: dict[str, Tally | Level]
+    tables: Tables
+    stats: dict[str, float]
+
+
+def claim(out: Path, identity: str) -> None:
+    """Take a folder for a run, unless that could overwrite another run's results."""
+    out.mkdir(parents=True, exist_ok=True)
+    manifest = out / MANIFEST
+    if manifest.exists():
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            if json.loads(manifest.read_bytes())["run"] == identity:
+                return
+    elif not any(out.glob("*.parquet")):
+        return
+    raise FileExistsError(f"{out} holds the results of a different model, seed or code; choose another folder")
+
+
+class Collector:
+    """Takes a run's chunks of records as they come, and makes its result."""
+
+    def __init__(self, report: Report, out: str | os.PathLike[str] | None) -> None:
+        self._report, self._out = report, None if out is None else Path(out).absolute()
+        self._folder = Folder(self._out)
+        self._writer: Writer | None = None
+        if self._out:
+            claim(self._out, report.identity)
+
+    def _open(self) -> "Writer":
+        # Most of a short run's time would go on importing pyarrow.
+        from aurora.grid.parquet import Writer
+
+        self._writer = self._writer or Writer(self._folder.draft)
+        return self._writer
+
+    def add(self, since: float, chunk: bytes) -> None:
+        self._open().add(since, chunk)
+
+    def finish(self, finals: list[bytes], end_time: float, events: int, stats: dict[str, float]) -> Result:
+        settings = self._report.settings
+        digest, statistics = summary.merge(finals, max(settings.warmup, settings.start), end_time)
+        names = self._open().finish(settings, end_time) if self._writer or settings.sample_every else []
+        result = Result(events, digest, end_time, statistics, Tables(self._folder, names, self._report.tables), stats)
+        if self._out:
+            self._write_manifest(self._out, result)
+        for name in names:
+            self._folder.draft(name).replace(self._folder.table(name))
+        return result
+
+    def _write_manifest(self, out: Path, result: Result) -> None:
+        manifest = {"format": FORMAT, "run": self._report.identity, **vars(result)}
+        manifest["tables"] = {name: result.tables.path(name).name for name in result.tables}
+        (out / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+
+    def close(self) -> None:
+        """Remove what an unfinished run has written."""
+        if self._writer:
+            for name in self._writer.close():
+                self._folder.draft(name).unlink(missing_ok=True)

@@ -1,0 +1,196 @@
+"""A program as bytes, and back: the modeller's files as source, and the rest by cloudpickle."""
+
+import ast
+import dis
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import inspect
+import io
+import linecache
+import pickle
+import sys
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import msgspec
+import psutil
+
+from aurora.kernel.engine import Engine
+from aurora.kernel.faults import Failed, diagnose
+from aurora.kernel.partition import Partition
+from aurora.kernel.program import Program
+from aurora.model.errors import ModelError
+from aurora.model.reach import Reach, codes, is_local, is_local_file
+
+
+class Module(msgspec.Struct):
+    # Empty for a package that is only a folder.
+    file: str
+    source: bytes
+    folders: list[str] | None
+
+
+@dataclass(frozen=True)
+class Parcel:
+    code: bytes
+    model: bytes
+    # Pickled bytecode runs only on the minor version of Python that made it.
+    has_bytecode: bool
+
+
+@dataclass(frozen=True)
+class Shipment:
+    program: Program
+    partition: Partition
+    # The globals and class attributes that the model reads, which may have changed since import.
+    bindings: list[tuple[Any, str, bytes]]
+
+    def open(self, holders: list[int], lease: int, reached: float | None) -> Engine:
+        return Engine(self.program, self.partition, holders, lease, reached)
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes the modules that a pickle needs, and whether it has code by value."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.modules: set[str] = set()
+        self.has_bytecode = False
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, types.ModuleType):
+            self.modules.add(value.__name__)
+        elif isinstance(value, type | types.FunctionType) and reduced is NotImplemented:
+            self.modules.add(value.__module__)
+        elif isinstance(value, types.FunctionType):
+            self.has_bytecode = True
+            steps = (step for code in codes(value.__code__) for step in dis.get_instructions(code))
+            self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
+        return reduced
+
+
+def pack(program: Program, partition: Partition) -> Parcel:
+    reach = Reach(program.constants.values)
+    file = io.BytesIO()
+    packer = _Packer(file)
+    try:
+        packer.dump(Shipment(program, partition, list(_bindings(program, reach))))
+    except Exception as error:
+        raise ModelError(f"the model cannot be sent to clients: {error}") from error
+    modules = _sources(packer.modules)
+    _check_current(modules, reach)
+    return Parcel(msgspec.msgpack.encode(modules, order="sorted"), file.getvalue(), packer.has_bytecode)
+
+
+def _bindings(program: Program, reach: Reach) -> Iterator[tuple[Any, str, bytes]]:
+    for (owner, name), value in {(owner, name): value for owner, name, value in reach.bindings}.items():
+        if inspect.ismodule(owner):
+            is_data = owner.__name__ != "__main__" and reach.enters(owner.__name__) and not inspect.ismodule(value)
+        else:
+            is_own = isinstance(owner, type) and not issubclass(owner, tuple | Enum)
+            is_data = is_own and not hasattr(value, "__get__") and not name.startswith(("__", "_abc"))
+        if is_data:
+            try:
+                yield owner, name, program.constants.dumps(value, collect=True)
+            except Exception:
+                continue  # a lock or an open file: each client keeps the one that its import made
+
+
+def _find(name: str) -> importlib.machinery.ModuleSpec | None:
+    """Where a module is, without importing anything."""
+    if name in sys.modules:
+        return sys.modules[name].__spec__ if is_local(name) else None
+    package = name.rpartition(".")[0]
+    parent = _find(package) if package else None
+    if package and not (parent and parent.submodule_search_locations):
+        return None
+    spec = importlib.machinery.PathFinder.find_spec(name, parent and parent.submodule_search_locations)
+    return spec if spec and (spec.origin is None or is_local_file(spec.origin)) else None
+
+
+def _sources(names: set[str]) -> dict[str, Module]:
+    """The local modules among these, and those that they import in turn."""
+    modules: dict[str, Module] = {}
+    pending, seen = sorted(names), {"", "__main__"}
+    while pending:
+        name = pending.pop()
+        spec = None if name in seen or name.partition(".")[0] == "aurora" else _find(name)
+        seen.add(name)
+        if spec is None or (spec.origin and not spec.origin.endswith(".py")):
+            continue
+        source = Path(spec.origin).read_bytes() if spec.origin else b""
+        folders = spec.submodule_search_locations
+        modules[name] = Module(spec.origin or "", source, None if folders is None else list(folders))
+        pending += [name.rpartition(".")[0], *_imports(source, spec.parent or "")]
+    return modules
+
+
+def _imports(source: bytes, package: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(package):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+def _check_current(modules: dict[str, Module], reach: Reach) -> None:
+    """Clients must not run a file's new text while this process has its old code."""
+    started_at = psutil.Process().create_time()
+    for name, module in modules.items():
+        if module.file and Path(module.file).stat().st_mtime > started_at:
+            current = set(codes(compile(module.source, module.file, "exec", dont_inherit=True)))
+            loaded = {value.__code__ for value in reach.values if inspect.isfunction(value)}
+            if any(code.co_filename == module.file for code in loaded - current):
+                raise ModelError(f"{module.file} has changed since it was imported; reload {name} or restart")
+
+
+class _Shipped(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Imports shipped modules, under the file names that their author knows them by."""
+
+    def __init__(self, modules: dict[str, Module]) -> None:
+        self._modules = modules
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if (module := self._modules.get(name)) is None:
+            return None
+        spec = importlib.machinery.ModuleSpec(name, self, origin=module.file or None)
+        spec.submodule_search_locations, spec.has_location = module.folders, bool(module.file)
+        return spec
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        shipped = self._modules[module.__name__]
+        lines = importlib.util.decode_source(shipped.source).splitlines(keepends=True)
+        linecache.cache[shipped.file] = (len(shipped.source), None, lines, shipped.file)
+        exec(compile(shipped.source, shipped.file, "exec", dont_inherit=True), vars(module))
+
+
+def install(code: bytes) -> None:
+    """Make a parcel's modules the ones that this process imports. A worker does it once."""
+    sys.meta_path.insert(0, _Shipped(msgspec.msgpack.decode(code, type=dict[str, Module])))
+
+
+def unpack(model: bytes) -> Shipment:
+    try:
+        shipment: Shipment = pickle.loads(model)
+    except (Exception, SystemExit) as error:
+        fault = diagnose(error)
+        fault.reason = f"a client could not import the model: {fault.reason}"
+        raise Failed(fault) from error
+    constants = shipment.program.constants
+    for owner, name, data in shipment.bindings:
+        try:
+            # An equal value stays, since other objects may refer to it.
+            is_same = constants.dumps(getattr(owner, name)) == data
+        except Exception:
+            is_same = False
+        if not is_same:
+            setattr(owner, name, constants.loads(data))
+    return shipment

@@ -1,0 +1,1 @@
+"""What Aurora's programs say to each other, and the I/O-free base that they are built on."""

@@ -1,0 +1,197 @@
+"""The base of every service, client and submitter: messages and time in, messages out.
+
+A host calls `receive` and `tick`, commits the core's disk, and only then sends its `outbox`.
+Anything that takes several steps is a task: a generator that yields what it is waiting for.
+"""
+
+import math
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from aurora.protocol.messages import Message, Refused
+from aurora.protocol.wire import Envelope
+
+T = TypeVar("T")
+
+# The address of a server, or the connection of someone who has called us.
+Peer = str | bytes
+
+
+class Disk(Protocol):
+    """Keys and values. What a core has written is durable before anything it has said is sent."""
+
+    def get(self, key: str) -> bytes | None: ...
+    def put(self, key: str, value: bytes | memoryview) -> None: ...
+    def delete(self, key: str) -> None: ...
+    def keys(self, prefix: str) -> list[str]: ...
+
+
+@dataclass(slots=True)
+class Caller:
+    peer: Peer
+    number: int
+
+
+@dataclass(slots=True)
+class Ask:
+    """Repeat a request until it is answered. The task resumes with None if it runs out of patience."""
+
+    # A function is for an address that may change, or not be known yet.
+    peer: Peer | Callable[[], Peer | None]
+    message: Message
+    repeat_seconds: float = 0.5
+    patience_seconds: float = math.inf
+
+
+@dataclass(slots=True)
+class Sleep:
+    """With 0 seconds, this lets `now` catch up after a computation."""
+
+    seconds: float
+
+
+class Task:
+    """Yielding a task waits for it to end, and resumes with its result or raises its exception."""
+
+    def __init__(self, steps: "Steps[Any]", parent: "Task | None") -> None:
+        self.steps = steps
+        self.parent = parent
+        self.is_done = False
+        self.result: Any = None
+        self.waiting: Ask | Sleep | Task | None = None
+        self.wake_at = -math.inf
+        self.number = 0
+        self.repeats = 0
+        self.give_up_at = math.inf
+
+
+Steps = Generator[Ask | Sleep | Task, Any, T]
+
+
+class GridError(Exception):
+    """The grid could not do what it was asked to, through no fault of the model."""
+
+
+def expect(answer: Message | None, wanted: type[T]) -> T:
+    if not isinstance(answer, wanted):
+        raise GridError(answer.reason if isinstance(answer, Refused) else f"unexpected answer: {answer!r:.200}")
+    return answer
+
+
+class Core:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self.outbox: list[tuple[Peer, Envelope]] = []
+        self._tasks: list[Task] = []
+        self._current: Task | None = None
+        self._asked = 0
+
+    def handle(self, message: Message, caller: Caller) -> Message | None:
+        """Answer a message now, or return None and perhaps `answer` it later."""
+        return self.unexpected(message, caller)
+
+    def unexpected(self, message: Message, caller: Caller) -> Message | None:
+        return Refused(f"a {type(self).__name__} takes no {type(message).__name__}") if caller.number else None
+
+    def answer(self, caller: Caller, message: Message) -> None:
+        self.outbox.append((caller.peer, Envelope(-caller.number, message)))
+
+    def tell(self, peer: Peer, message: Message) -> None:
+        self.outbox.append((peer, Envelope(0, message)))
+
+    def spawn(self, steps: Steps[Any], *, is_child: bool = False) -> Task:
+        """Start a task. A child is cancelled when its parent ends, and its exception goes to the parent."""
+        task = Task(steps, self._current if is_child else None)
+        self._tasks.append(task)
+        return task
+
+    def cancel(self, task: Task | None) -> None:
+        if task and not task.is_done:
+            self._end(task)
+            if task is not self._current:
+                task.steps.close()
+
+    def together(self, jobs: Iterable[Steps[T]], at_once: int) -> Steps[list[T]]:
+        """Run jobs, a few at a time, and return their results in order."""
+        tasks: list[Task] = []
+        results = []
+        for job in jobs:
+            tasks.append(self.spawn(job, is_child=True))
+            if len(tasks) == at_once:
+                results.append((yield tasks.pop(0)))
+        for task in tasks:
+            results.append((yield task))
+        return results
+
+    @property
+    def wake_at(self) -> float:
+        return min([task.wake_at for task in self._tasks], default=math.inf)
+
+    def receive(self, peer: Peer, envelope: Envelope, now: float) -> None:
+        self.now = now
+        if envelope.number >= 0:
+            caller = Caller(peer, envelope.number)
+            if (answer := self.handle(envelope.message, caller)) is not None:
+                self.answer(caller, answer)
+            return
+        for task in self._tasks:
+            if task.number == -envelope.number:
+                self._resume(task, envelope.message)
+                break
+
+    def tick(self, now: float) -> None:
+        self.now = now
+        for task in [task for task in self._tasks if task.wake_at <= now]:
+            if task.is_done or task.wake_at > now:
+                continue
+            if isinstance(task.waiting, Ask) and now < task.give_up_at:
+                self._send(task, task.waiting)
+            else:
+                self._resume(task, task.waiting.result if isinstance(task.waiting, Task) else None)
+
+    def _resume(self, task: Task, value: Any, error: Exception | None = None) -> None:
+        self._current, task.number, task.waiting = task, 0, None
+        try:
+            waiting = task.waiting = task.steps.throw(error) if error else task.steps.send(value)
+        except StopIteration as ending:
+            task.result = ending.value
+            self._end(task)
+            return
+        except Exception as failure:
+            self._end(task)
+            if task.parent is None:
+                raise
+            self._resume(task.parent, None, failure)
+            return
+        finally:
+            self._current = None
+        if isinstance(waiting, Ask):
+            self._asked += 1
+            task.number, task.repeats, task.give_up_at = self._asked, 0, self.now + waiting.patience_seconds
+            self._send(task, waiting)
+        elif isinstance(waiting, Sleep):
+            task.wake_at = self.now + waiting.seconds
+        else:
+            task.wake_at = self.now if waiting.is_done else math.inf
+
+    def _send(self, task: Task, ask: Ask) -> None:
+        peer = ask.peer() if callable(ask.peer) else ask.peer
+        if peer is None:
+            delay = 0.01
+        else:
+            self.outbox.append((peer, Envelope(task.number, ask.message)))
+            delay = ask.repeat_seconds * min(1 << task.repeats, 8)
+            task.repeats = min(task.repeats + 1, 3)
+        task.wake_at = min(self.now + delay, task.give_up_at)
+
+    def _end(self, task: Task) -> None:
+        if task.is_done:
+            return
+        task.is_done = True
+        self._tasks.remove(task)
+        for other in list(self._tasks):
+            if other.parent is task:
+                self.cancel(other)
+            elif other.waiting is task:
+                other.wake_at = self.now

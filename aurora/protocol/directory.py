@@ -1,0 +1,33 @@
+"""Finding the master proxy, as everything but the broker and the proxies must."""
+
+from aurora.protocol.core import Ask, Core, Sleep, Steps
+from aurora.protocol.messages import HEARTBEAT_SECONDS, FindMaster, Master, Refused
+
+
+class Member(Core):
+    """A core that keeps up with where the master is."""
+
+    def __init__(self, broker: str) -> None:
+        super().__init__()
+        self.broker = broker
+        self.master: Master | None = None
+        # What the broker said in place of naming a master.
+        self.refusal: Refused | None = None
+        self.spawn(self._follow_master())
+
+    def proxy(self) -> str | None:
+        return self.master.address if self.master else None
+
+    def on_new_master(self) -> None:
+        pass
+
+    def _follow_master(self) -> Steps[None]:
+        pause = 0.005
+        while True:
+            answer = yield Ask(self.broker, FindMaster())
+            self.refusal = answer if isinstance(answer, Refused) else None
+            if isinstance(answer, Master) and (self.master is None or answer.life != self.master.life):
+                self.master, pause = answer, HEARTBEAT_SECONDS
+                self.on_new_master()
+            yield Sleep(pause)
+            pause = min(2 * pause, HEARTBEAT_SECONDS)

@@ -1,0 +1,65 @@
+"""The message store passes blocks of events between leases, and closes each round.
+
+It keeps nothing durable: a lease snapshots after taking its inputs, so a cut has no message in flight.
+"""
+
+from aurora.protocol.core import Caller
+from aurora.protocol.messages import Drop, Exchange, Message, Ok, Open, Refused, Steer, Window
+from aurora.services.rounds import Rounds
+from aurora.services.store import STALE, Store
+
+
+class Table:
+    """The posts of the open round, and the last round's answers in case one was lost."""
+
+    def __init__(self, plan: Open) -> None:
+        self.rounds = Rounds(plan)
+        self.posts: dict[int, tuple[Exchange, Caller]] = {}
+        self.answers: list[Window] = []
+
+
+class MessageStore(Store):
+    def __init__(self, name: str, address: str, broker: str) -> None:
+        super().__init__("message", name, address, broker)
+        self._tables: dict[str, Table] = {}
+
+    def handle(self, message: Message, caller: Caller) -> Message | None:
+        match message:
+            case Exchange():
+                table = self._table(message.lease.run, message.lease.epoch)
+                return self._post(table, message, caller) if isinstance(table, Table) else table
+            case Steer(run, epoch, cuts_wanted):
+                if not isinstance(table := self._table(run, epoch), Table):
+                    return table
+                table.rounds.cuts_wanted = max(table.rounds.cuts_wanted, cuts_wanted)
+                return table.rounds.pace
+            case Open():
+                if message.run not in self._tables or self._tables[message.run].rounds.plan.epoch < message.epoch:
+                    self._tables[message.run] = Table(message)
+                return Ok()
+            case Drop(run):
+                self._tables.pop(run, None)
+                return Ok()
+        return self.unexpected(message, caller)
+
+    def _table(self, run: str, epoch: int) -> Table | Refused:
+        table = self._tables.get(run)
+        if table is None or table.rounds.plan.epoch < epoch:
+            return Refused("the message store does not know this epoch", for_now=True)
+        return table if table.rounds.plan.epoch == epoch else STALE
+
+    def _post(self, table: Table, post: Exchange, caller: Caller) -> Message | None:
+        leases, open_round = table.rounds.plan.leases, table.rounds.pace.rounds
+        if max([post.lease.number, *post.outputs]) >= leases:
+            return Refused(f"this epoch has only {leases} leases")
+        if post.round == open_round - 1:
+            return table.answers[post.lease.number]
+        if post.round != open_round:
+            return Refused(f"round {open_round} is open, not {post.round}")
+        table.posts[post.lease.number] = post, caller
+        if len(table.posts) == leases:
+            posts = [table.posts.pop(number) for number in range(leases)]
+            table.answers = table.rounds.close_round([each for each, _ in posts], self.now)
+            for (_, waiting), window in zip(posts, table.answers, strict=True):
+                self.answer(waiting, window)
+        return None

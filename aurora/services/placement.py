@@ -1,0 +1,98 @@
+"""How many clients a run should use, and which units each gets. More machines must never make it slower."""
+
+import math
+from dataclasses import dataclass
+
+from aurora.protocol.messages import Pace, Package
+
+# A move costs a cut and a restore, so it must promise this much.
+WORTHWHILE = 1.2
+# Leases are never evenly loaded, and they also pack and unpack what they exchange.
+IMBALANCE = 1.15
+MEASURE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A stretch of a run."""
+
+    seconds: float
+    compute_seconds: float
+    # How many rounds it takes when its units are spread, and what one exchange costs.
+    windows: float
+    exchange_seconds: float
+
+    def predict(self, leases: int) -> float:
+        if leases == 1:
+            return self.compute_seconds
+        # One store serves every lease in turn.
+        exchange = self.exchange_seconds * (1 + leases / 8)
+        return IMBALANCE * self.compute_seconds / leases + self.windows * exchange
+
+    def best(self, most: int) -> int:
+        leases = min(range(1, most + 1), key=self.predict)
+        return leases if self.predict(leases) * WORTHWHILE < self.predict(1) else 1
+
+
+def windows(elapsed: float, lookahead: float, events: int) -> float:
+    """At most: idle time is jumped, so a window is never empty."""
+    return min(elapsed / lookahead, events) if lookahead else events
+
+
+def holders(units: int, leases: int) -> list[int]:
+    """Units with neighbouring numbers tend to be linked, so each lease gets a run of them."""
+    return [unit * leases // units for unit in range(units)]
+
+
+def links_between(package: Package, holder_of: list[int]) -> list[tuple[int, int, float]] | None:
+    if package.links is None:
+        return None
+    least: dict[tuple[int, int], float] = {}
+    for source, target, lookahead in package.links:
+        if (pair := (holder_of[source], holder_of[target]))[0] != pair[1]:
+            least[pair] = min(lookahead, least.get(pair, math.inf))
+    return [(*pair, lookahead) for pair, lookahead in least.items()]
+
+
+class Placement:
+    """Predicts the best number of leases, and believes a measured speed over a predicted one."""
+
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        self.wanted = min(package.leases, package.units)
+        self._mark: Pace | None = None
+        # For each number of leases that was tried: events per second, and until when to trust that.
+        self._speeds: dict[int, tuple[float, float]] = {}
+        self._memory_seconds = 30.0
+
+    def restart(self) -> None:
+        self._mark = None
+
+    def should_move(self, pace: Pace, leases: int, clients: int, now: float, move_seconds: float) -> bool:
+        package, mark = self._package, self._mark
+        most = min(clients, package.units)
+        if package.is_pinned:
+            return leases < min(self.wanted, most)
+        if mark is None:
+            # The first rounds compile and warm up.
+            self._mark = pace if pace.seconds > MEASURE_SECONDS / 4 else None
+            return False
+        seconds, events, rounds = pace.seconds - mark.seconds, pace.events - mark.events, pace.rounds - mark.rounds
+        if seconds < max(MEASURE_SECONDS, move_seconds) or not events:
+            return False
+        self._mark, elapsed, speed = pace, pace.time - mark.time, events / seconds
+        sample = Sample(
+            seconds,
+            pace.compute_seconds - mark.compute_seconds,
+            rounds if leases > 1 else windows(elapsed, package.lookahead, events),
+            max(seconds - (pace.slowest_seconds - mark.slowest_seconds), 0.0) / rounds / (1 + leases / 8),
+        )
+        self._speeds[leases] = speed, now + self._memory_seconds
+        options = {count: events / max(sample.predict(count), 1e-9) / WORTHWHILE for count in (1, sample.best(most))}
+        options |= {n: known / 1.05 for n, (known, until) in self._speeds.items() if until > now and n <= most}
+        best = max(options, key=options.__getitem__)
+        left = (package.until - pace.time) / elapsed * seconds if elapsed else math.inf
+        if best == leases or options[best] <= speed or left * (1 - speed / options[best]) < move_seconds:
+            return False
+        self.wanted, self._memory_seconds = best, 1.5 * self._memory_seconds
+        return True

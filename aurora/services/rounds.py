@@ -1,0 +1,90 @@
+"""The rounds of one epoch of a run: when every lease has posted, what each does next."""
+
+import math
+
+from aurora.protocol.messages import INSTANT_END, NEVER, Exchange, Failure, Moment, Open, Pace, Step, Window
+from aurora.services import horizons
+
+
+def end_time(stop: float, until: float, reached: float) -> float:
+    return next(time for time in (stop, until, reached) if time < math.inf)
+
+
+class Rounds:
+    def __init__(self, plan: Open) -> None:
+        self.plan = plan
+        self.pace = Pace()
+        self.cuts_wanted = 0
+        self._cuts = 0
+        self._barrier = plan.barrier
+        self._began_at = 0.0
+        self._links: horizons.Links | None = None
+        if plan.links is not None:
+            self._links = [[] for _ in range(plan.leases)]
+            for sender, receiver, lookahead in plan.links:
+                self._links[sender].append((receiver, lookahead))
+
+    def close_round(self, posts: list[Exchange], now: float) -> list[Window]:
+        nexts = [post.next for post in posts]
+        inputs: list[dict[int, memoryview]] = [{} for _ in posts]
+        for sender, post in enumerate(posts):
+            for receiver, (earliest, block) in post.outputs.items():
+                inputs[receiver][sender] = block
+                if posts[receiver].failure is None:
+                    nexts[receiver] = min(nexts[receiver], earliest)
+        self._measure(posts, now)
+        if any(post.has_more for post in posts):
+            step, limits = Step.GATHER, [NEVER] * len(posts)
+        else:
+            step, limits = self._decide(posts, nexts)
+        return [Window(step, limit, blocks) for limit, blocks in zip(limits, inputs, strict=True)]
+
+    def _measure(self, posts: list[Exchange], now: float) -> None:
+        pace, seconds = self.pace, [post.compute_seconds for post in posts]
+        if pace.rounds:
+            pace.seconds += now - self._began_at
+            pace.compute_seconds += sum(seconds)
+            pace.slowest_seconds += max(seconds)
+        self._began_at = now
+        pace.rounds += 1
+        pace.time = max([post.reached for post in posts])
+        pace.events = sum([post.events for post in posts])
+
+    def _decide(self, posts: list[Exchange], nexts: list[Moment]) -> tuple[Step, list[Moment]]:
+        earliest, reached, until = min(nexts), self.pace.time, self.plan.until
+        stop = min([post.stop for post in posts])
+        failure = min([post.failure for post in posts if post.failure], key=lambda each: each.order, default=None)
+        end = min((until, 0), (stop, INSTANT_END), _end_after(failure))
+
+        # A stop or an error is final only when no lease can still find an earlier one.
+        if earliest >= end:
+            if failure and failure.moment[0] <= stop:
+                self.pace.failure = failure
+            elif failure or reached > stop:
+                self.pace.overshot = stop
+            else:
+                return Step.FINISH, [(end_time(stop, until, reached), 0)] * len(posts)
+            return Step.HALT, [NEVER] * len(posts)
+
+        if earliest[0] > self._barrier:
+            self._barrier = math.inf
+        end, step = min(end, (self._barrier, INSTANT_END)), Step.RUN
+        if self._cuts < self.cuts_wanted and stop == math.inf and failure is None:
+            # A cut with one lease ahead of another could hold events that a later stop must undo.
+            if earliest[0] >= reached:
+                self._cuts, step = self._cuts + 1, Step.CUT
+            else:
+                end = min(end, (reached, 0))
+        if self._links is None:
+            limits = horizons.dense(nexts, self.plan.lookahead)
+        else:
+            limits = horizons.sparse(nexts, self._links)
+        return step, [min(limit, end) for limit in limits]
+
+
+def _end_after(failure: Failure | None) -> Moment:
+    if failure is None:
+        return NEVER
+    time, generation = failure.moment
+    # An error in on_start comes before every event, and all of them are posted in the first round.
+    return (time, generation + 1) if failure.stage else (-math.inf, 0)

@@ -1,0 +1,57 @@
+"""The process in which a client runs models."""
+
+import contextlib
+import hashlib
+import os
+import sys
+import threading
+
+import msgspec
+
+from aurora import folders
+from aurora.client.worker import OpenWork, Worker
+from aurora.host import system
+from aurora.host.child import Orders
+from aurora.host.loop import Loop
+from aurora.kernel import shipping
+from aurora.protocol.messages import Role
+
+# Whether this process is importing a model's files.
+is_loading = False
+
+
+class CachedLibrary:
+    def cached_code(self, sha256: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            code = (folders.cache("code") / sha256).read_bytes()
+            if hashlib.sha256(code).hexdigest() == sha256:
+                return code
+        return None
+
+    def load(self, code: bytes, model: bytes) -> OpenWork:
+        global is_loading
+        with contextlib.suppress(OSError):
+            folders.write_whole(folders.cache("code") / hashlib.sha256(code).hexdigest(), code)
+        shipping.install(code)
+        is_loading = True
+        try:
+            return shipping.unpack(model).open
+        finally:
+            is_loading = False
+
+
+def _exit_when_closed(pipe: int) -> None:
+    while os.read(pipe, 1024):
+        pass
+    os._exit(0)
+
+
+def main() -> None:
+    system.die_with_parent()
+    orders = msgspec.json.decode(input(), type=Orders)
+    # The supervisor holds the other end, so it closes however the supervisor ends.
+    threading.Thread(target=_exit_when_closed, args=[sys.stdin.fileno()], daemon=True).start()
+    sys.stdin = open(os.devnull)  # noqa: SIM115
+    loop = Loop(orders.keys, Role.CLIENT)
+    loop.dial(orders.supervisor, Role.CLIENT)
+    loop.run(Worker(orders.number, orders.supervisor, CachedLibrary()))
