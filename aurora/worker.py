@@ -16,9 +16,6 @@ from aurora.host.loop import Loop
 from aurora.kernel import shipping
 from aurora.protocol.messages import Role
 
-# Whether this process is importing a model's files.
-is_loading = False
-
 
 class CachedLibrary:
     def cached_code(self, sha256: str) -> bytes | None:
@@ -29,15 +26,10 @@ class CachedLibrary:
         return None
 
     def load(self, code: bytes, model: bytes) -> OpenWork:
-        global is_loading
         with contextlib.suppress(OSError):
             folders.write_whole(folders.cache("code") / hashlib.sha256(code).hexdigest(), code)
         shipping.install(code)
-        is_loading = True
-        try:
-            return shipping.unpack(model).open
-        finally:
-            is_loading = False
+        return shipping.unpack(model).open
 
 
 def _exit_when_closed(pipe: int) -> None:

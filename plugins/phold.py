@@ -20,7 +20,9 @@ class Node(aurora.LP):
         self.send(to, self.lookahead + rng.exponential(1.0))
 
 
-def build(nodes: int = 1024, population: int = 16, lookahead: float = 1.0, remote: float = 0.25) -> aurora.Model:
+def build(
+    nodes: int = 1024, population: int = 16, lookahead: float = 1.0, remote: float = 0.25
+) -> aurora.Model:
     """`population` events start at each node, and a share `remote` of all events go to a random one."""
     model = aurora.Model(lookahead)
     model.add(Node, nodes, nodes=nodes, population=population, lookahead=lookahead, remote=remote)

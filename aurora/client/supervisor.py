@@ -6,7 +6,7 @@ another's modules or globals.
 
 from typing import Protocol
 
-from aurora.protocol.core import Caller, Peer, Sleep, Steps
+from aurora.protocol.core import Caller, Peer, Sleep, Steps, log
 from aurora.protocol.directory import Member
 from aurora.protocol.messages import HEARTBEAT_SECONDS, Assignment, ClientAlive, Message, WorkerAlive
 
@@ -42,7 +42,9 @@ class Supervisor(Member):
 
     def _beat(self, is_leaving: bool = False) -> None:
         if proxy := self.proxy():
-            self.tell(proxy, ClientAlive(self._name, self._python, self._assignment.serial, self._crash, is_leaving))
+            self.tell(
+                proxy, ClientAlive(self._name, self._python, self._assignment.serial, self._crash, is_leaving)
+            )
 
     def leave(self) -> None:
         self._kill_worker()
@@ -76,6 +78,7 @@ class Supervisor(Member):
             case Assignment(serial, lease) if serial > self._assignment.serial:
                 self._assignment, self._crash = message, None
                 run = lease.id.run if lease else None
+                log.info("Client: %s", f"holding lease {lease.id.number} of run {run}" if lease else "idle")
                 if self._worker_run not in (None, run):
                     self._kill_worker()
                 if lease and not self._is_running:

@@ -100,7 +100,10 @@ class Tenure:
                 self._lease.id,
                 self._round,
                 NEVER if failure else work.next_moment(),
-                {to: (first, memoryview(block)[sent : sent + size]) for to, (first, block) in outputs.items()},
+                {
+                    to: (first, memoryview(block)[sent : sent + size])
+                    for to, (first, block) in outputs.items()
+                },
                 any(len(block) > sent + size for _, block in outputs.values()),
                 work.reached,
                 work.stop,
@@ -132,7 +135,9 @@ class Tenure:
             self._upload = self._core.spawn(self._put(blob, data), is_child=True)
 
     def _report(self) -> CutSaved:
-        report = CutSaved(self._lease.id, self._cut, self._work.reached, self._work.events, {}, self._chunks, 0.0)
+        report = CutSaved(
+            self._lease.id, self._cut, self._work.reached, self._work.events, {}, self._chunks, 0.0
+        )
         self._cut, self._chunks = self._cut + 1, []
         return report
 
@@ -164,6 +169,8 @@ class Tenure:
         if self._upload:
             yield self._upload
         report, final = self._report(), self._work.final()
-        report.final = yield from self._put(blobs.describe(report.lease, report.cut, "result", 0, final), final)
+        report.final = yield from self._put(
+            blobs.describe(report.lease, report.cut, "result", 0, final), final
+        )
         report.failure = self._failure()
         yield from ask_until_ready(self._lease.proxy, report)

@@ -73,7 +73,9 @@ class Worker(Core):
         if self._open_work is None:
             code = self._library.cached_code(lease.code.sha256)
             code = code or (yield from blobs.download(self, lease.state_store, lease.code))
-            self._open_work = self._library.load(code, (yield from blobs.download(self, lease.state_store, lease.model)))
+            self._open_work = self._library.load(
+                code, (yield from blobs.download(self, lease.state_store, lease.model))
+            )
         work = self._open_work(lease.holders, lease.id.number, lease.reached)
         try:
             yield from Tenure(self, lease, work).run()

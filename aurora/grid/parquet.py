@@ -17,7 +17,13 @@ from aurora.kernel.tables import LEVELS, Table
 from aurora.model.errors import ModelError
 
 ROW_GROUP_BYTES = 16 << 20
-_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "str": pa.string(), "bytes": pa.binary()}
+_TYPES = {
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "str": pa.string(),
+    "bytes": pa.binary(),
+}
 
 
 def _arrow_type(name: str) -> Any:
@@ -95,10 +101,14 @@ class Writer:
         for text, data in records.words.items():
             stream = self._stream(text)
             words = np.frombuffer(data, np.int64).reshape(-1, len(stream.schema))
-            stream.add([_from_words(words[:, index], field.type) for index, field in enumerate(stream.schema)])
+            stream.add(
+                [_from_words(words[:, index], field.type) for index, field in enumerate(stream.schema)]
+            )
         for text, rows in records.rows.items():
             stream, columns = self._stream(text), zip(*map(msgspec.msgpack.decode, rows), strict=True)
-            stream.add([pa.array(values, field.type) for values, field in zip(columns, stream.schema, strict=True)])
+            stream.add(
+                [pa.array(values, field.type) for values, field in zip(columns, stream.schema, strict=True)]
+            )
         for sample, name, change in records.changes:
             self._changes[name][sample] += int(change, 16)
 
@@ -107,7 +117,9 @@ class Writer:
         if table.name not in self._streams:
             self._streams[table.name] = _Stream(table, self._path_of(table.name))
         if self._streams[table.name].table.text != text:
-            raise ModelError(f"two classes with different columns record into the table {table.name}; rename one")
+            raise ModelError(
+                f"two classes with different columns record into the table {table.name}; rename one"
+            )
         return self._streams[table.name]
 
     def finish(self, settings: Settings, end_time: float) -> list[str]:

@@ -116,7 +116,9 @@ def claim(out: Path, identity: str) -> None:
                 return
     elif not any(out.glob("*.parquet")):
         return
-    raise FileExistsError(f"{out} holds the results of a different model, seed or code; choose another folder")
+    raise FileExistsError(
+        f"{out} holds the results of a different model, seed or code; choose another folder"
+    )
 
 
 class Collector:
@@ -143,7 +145,9 @@ class Collector:
         settings = self._report.settings
         digest, statistics = summary.merge(finals, max(settings.warmup, settings.start), end_time)
         names = self._open().finish(settings, end_time) if self._writer or settings.sample_every else []
-        result = Result(events, digest, end_time, statistics, Tables(self._folder, names, self._report.tables), stats)
+        result = Result(
+            events, digest, end_time, statistics, Tables(self._folder, names, self._report.tables), stats
+        )
         if self._out:
             self._write_manifest(self._out, result)
         for name in names:

@@ -1,39 +1,32 @@
-"""aurora.run: checks what it is given, and chooses where the model runs."""
+"""aurora.run, and the choice of where a model runs."""
 
 import contextlib
 import math
-import operator
 import os
 import secrets
 import time
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
-from aurora import worker
 from aurora.grid import connection
 from aurora.grid.local import LocalRun
-from aurora.grid.progress import Progress, Watcher, watching
-from aurora.grid.result import Collector, Report, Result
-from aurora.grid.submitter import Head, Job
+from aurora.grid.progress import Watcher, watching
+from aurora.grid.request import Request, check
+from aurora.grid.result import Collector, Result
+from aurora.grid.submitter import Head
 from aurora.host import system
-from aurora.kernel import compiled, native, shipping
+from aurora.host.config import BrokerAddress
 from aurora.kernel.faults import Failed
-from aurora.kernel.partition import MOST_UNITS, partition
-from aurora.kernel.program import Program, Settings
+from aurora.model import importing
 from aurora.model.errors import ModelError
 from aurora.model.model import Model
 from aurora.protocol.core import GridError
 from aurora.protocol.messages import Stats
 from aurora.services import placement
 
-MOST_WORKERS = 1024
-UNITS_PER_CLIENT = 4
-STANDING_UNITS = 64
-# From this many LPs on, a model goes straight to a grid, as moving it there later would cost more.
-LARGE_MODEL = 100_000
-# A smaller one runs in this process until it has run this long and has that long to go.
+# Left to itself, a small model runs in this process until it has run this long and has that long to go.
 TRIAL_SECONDS, WORTH_A_GRID_SECONDS = 0.25, 1.5
 WORKER_START_SECONDS = 0.4
 EXCHANGE_SECONDS = 250e-6
@@ -68,183 +61,118 @@ def run(
     trace: LPs whose events are listed in the table "trace".
     progress: True for a progress bar, or a function to call with each Progress.
     """
-    began_at = time.monotonic()
-    check_placement(workers, units, sync, grid is not None)
-    program = prepare(model, settings(until, seed, compile, start, warmup, sample_every, trace))
-    report = Report.of(program, program.identity() if out is not None or grid is not None else "")
-    with contextlib.ExitStack() as stack:
-        collector = stack.enter_context(contextlib.closing(Collector(report, out)))
-        runner = _Runner(stack, program, report, collector, stack.enter_context(watching(progress)), units)
-        try:
-            compile_all(program, runner.watcher)
-            if grid is not None:
-                result = runner.on_standing_grid(grid, workers)
-            elif workers:
-                result = runner.on_embedded_grid(workers, workers, is_pinned=True)
-            else:
-                result = runner.here() if workers == 0 else runner.wherever_is_best()
-        except Failed as failure:
-            raise failure.fault.error() from failure.__cause__
+    arguments, began_at = dict(locals()), time.monotonic()
+    importing.intercept(arguments)
+    request = check(**arguments)
+    with contextlib.closing(Collector(request.report, out)) as collector, watching(progress) as watcher:
+        request.compile(watcher)
+        with contextlib.closing(_Run(request, collector, watcher)) as running:
+            try:
+                if grid is not None:
+                    result = running.on_standing_grid(grid)
+                elif workers == 0:
+                    result = running.here()
+                elif workers or request.is_large:
+                    result = running.on_embedded_grid()
+                else:
+                    result = running.here_then_on_a_grid()
+            except Failed as failure:
+                raise failure.fault.error() from failure.__cause__
     result.stats["seconds"] = time.monotonic() - began_at
     return result
 
 
-def check_placement(workers: int | None, units: int | None, sync: str, has_grid: bool) -> None:
-    if worker.is_loading:
-        raise RuntimeError(
-            'a file that clients import calls aurora.run(); put the call under `if __name__ == "__main__":`'
-        )
-    if sync not in ("auto", "conservative"):
-        raise ValueError(f'sync must be "auto" or "conservative" in this release, not {sync!r}')
-    if workers is not None and not has_grid <= operator.index(workers) <= MOST_WORKERS:
-        raise ValueError(f"workers must be from {has_grid:d} to {MOST_WORKERS} here, not {workers}")
-    if units is not None and not 1 <= operator.index(units) <= MOST_UNITS:
-        raise ValueError(f"units must be from 1 to {MOST_UNITS:,}, not {units}")
+def upload(run_id: str, broker: BrokerAddress, arguments: dict[str, Any]) -> None:
+    """Leave a run with a standing grid. The arguments are those of `run`."""
+    request = check(**arguments | {"grid": broker})
+    request.compile(lambda _: None)
+    with connection.standing(broker) as grid:
+        grid.do(grid.submitter.submit(secrets.token_hex(8), run_id, request.standing_job()))
 
 
-def settings(
-    until: float,
-    seed: int,
-    compile: bool,
-    start: float,
-    warmup: float | None,
-    sample_every: float | None,
-    trace: Iterable[int],
-) -> Settings:
-    return Settings(
-        float(until),
-        str(operator.index(seed)),
-        bool(compile),
-        # Adding zero turns -0.0 into 0.0.
-        float(start) + 0.0,
-        float(start if warmup is None else warmup),
-        None if sample_every is None else float(sample_every),
-        tuple(sorted({operator.index(lp) for lp in trace})),
-    )
-
-
-def prepare(model: Model, run_settings: Settings) -> Program:
-    if not isinstance(model, Model):
-        raise TypeError(f"aurora.run() needs an aurora.Model, not {model!r:.60}")
-    return Program(model, run_settings)
-
-
-def compile_all(program: Program, watcher: Watcher) -> None:
-    """Here and first, so that mistakes show at once and workers on this machine find the code cached."""
-    if not native.is_core_cached():
-        start, until = program.settings.start, program.settings.until
-        watcher(Progress(start, start, until, 0, "the kernel to compile, once for this machine"))
-    native.core()
-    compiled.compile_ahead(program)
-
-
-def make_job(program: Program, report: Report, units: int, leases: int, is_pinned: bool) -> Job:
-    parts = partition(program, units)
-    return Job(program, parts, shipping.pack(program, parts), report, leases, is_pinned)
-
-
-def standing_job(program: Program, report: Report, units: int | None, workers: int | None) -> Job:
-    units = units or max(STANDING_UNITS, UNITS_PER_CLIENT * (workers or 0))
-    return make_job(program, report, units, workers or _first_guess(program, units), workers is not None)
-
-
-def _first_guess(program: Program, most: int) -> int:
-    """How many leases to start with, before anything has been measured."""
-    return most if program.size >= LARGE_MODEL and program.lookahead else 1
-
-
-class _Runner:
-    def __init__(
-        self,
-        stack: contextlib.ExitStack,
-        program: Program,
-        report: Report,
-        collector: Collector,
-        watcher: Watcher,
-        units: int | None,
-    ) -> None:
-        self._stack, self._program, self._report, self._collector = stack, program, report, collector
-        self.watcher, self._units = watcher, units
+class _Run:
+    def __init__(self, request: Request, collector: Collector, watcher: Watcher) -> None:
+        self._request, self._collector, self._watcher = request, collector, watcher
         self._token = secrets.token_hex(8)
-
-    def _follow(self, grid: connection.Connection) -> Result:
-        return grid.do(grid.submitter.follow(self._token, self._collector, self.watcher))
-
-    def on_standing_grid(self, address: str | os.PathLike[str], workers: int | None) -> Result:
-        grid = self._stack.enter_context(connection.standing(address))
-        job = standing_job(self._program, self._report, self._units, workers)
-        grid.do(grid.submitter.submit(self._token, self._token, job))
-        try:
-            return self._follow(grid)
-        finally:
-            with contextlib.suppress(GridError):
-                grid.do(grid.submitter.remove(self._token), patience_seconds=2.0)
-
-    def _job(self, clients: int, leases: int, is_pinned: bool) -> Job:
-        return make_job(self._program, self._report, self._units or UNITS_PER_CLIENT * clients, leases, is_pinned)
-
-    def on_embedded_grid(self, clients: int, leases: int, is_pinned: bool) -> Result:
-        with connection.embedded(min(clients, self._units or clients, max(self._program.size, 1)), leases) as grid:
-            try:
-                job = self._job(clients, leases, is_pinned)
-            except ModelError:
-                if is_pinned:
-                    raise
-            else:
-                grid.do(grid.submitter.submit(self._token, self._token, job))
-                del job
-                return self._follow(grid)
-        return self.here()
+        self._local: LocalRun | None = None
 
     def _start_here(self) -> LocalRun:
-        local = self._stack.enter_context(contextlib.closing(LocalRun(self._program, self._collector, self.watcher)))
-        local.start()
-        return local
+        if self._local is None:
+            self._local = LocalRun(self._request.program, self._collector, self._watcher)
+            self._local.start()
+        return self._local
 
-    def here(self, local: LocalRun | None = None) -> Result:
-        local = local or self._start_here()
+    def here(self) -> Result:
+        local = self._start_here()
         local.advance()
         return self._collector.finish(*local.finish(), msgspec.structs.asdict(Stats()))
 
-    def wherever_is_best(self) -> Result:
-        """A short run ends before a grid could have started. A long one moves to a grid, for its checkpoints."""
-        program, clients = self._program, system.cores()
-        if program.size >= LARGE_MODEL:
-            return self.on_embedded_grid(clients, _first_guess(program, clients), is_pinned=False)
-        local = self._start_here()
+    def _follow(self, grid: connection.Connection) -> Result:
+        return grid.do(grid.submitter.follow(self._token, self._collector, self._watcher))
+
+    def on_standing_grid(self, address: str | os.PathLike[str]) -> Result:
+        with connection.standing(address) as grid:
+            grid.do(grid.submitter.submit(self._token, self._token, self._request.standing_job()))
+            try:
+                return self._follow(grid)
+            finally:
+                with contextlib.suppress(GridError):
+                    grid.do(grid.submitter.remove(self._token), patience_seconds=2.0)
+
+    def _clients(self) -> int:
+        request = self._request
+        return max(
+            min(
+                request.workers or system.cores(), request.units or request.program.size, request.program.size
+            ),
+            1,
+        )
+
+    def on_embedded_grid(self) -> Result:
+        clients = self._clients()
+        with connection.embedded(clients, self._request.first_leases(clients)) as grid:
+            if self._submit(grid, clients):
+                return self._follow(grid)
+        return self.here()
+
+    def here_then_on_a_grid(self) -> Result:
+        """A short run ends before a grid could have started. A long one moves, and so gets checkpoints."""
+        program, local = self._request.program, self._start_here()
         engine, start, began_at = local.engine, program.settings.start, time.monotonic()
 
         def is_long() -> bool:
             seconds, elapsed = time.monotonic() - began_at, engine.reached - start
-            left = min((program.settings.until - engine.reached) / elapsed, 1e9) * seconds if elapsed else math.inf
-            is_open_ended = left > 1e6 * seconds
-            return seconds > (WORTH_A_GRID_SECONDS if is_open_ended else TRIAL_SECONDS) and left > WORTH_A_GRID_SECONDS
+            left = (program.settings.until - engine.reached) / elapsed * seconds if elapsed else math.inf
+            return seconds > TRIAL_SECONDS and (left if left < math.inf else seconds) > WORTH_A_GRID_SECONDS
 
-        if local.advance(is_long):
-            return self.here(local)
-        seconds = time.monotonic() - began_at
-        windows = placement.windows(engine.reached - start, program.lookahead, engine.events)
-        leases = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS).best(min(clients, program.size))
-        with connection.embedded(clients, leases) as grid, contextlib.suppress(_Stay):
-            self._hand_over(local, grid, clients, leases)
-            return self._follow(grid)
-        return self.here(local)
+        if not local.advance(is_long):
+            clients, seconds = self._clients(), time.monotonic() - began_at
+            windows = placement.windows(engine.reached - start, program.lookahead, engine.events)
+            leases = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS).best(clients)
+            with connection.embedded(clients, leases) as grid:
+                ready_at = time.monotonic() + WORKER_START_SECONDS
+                is_over = local.advance(lambda: time.monotonic() > ready_at)
+                # A snapshot would forget a stop, which is at most an instant away.
+                if not is_over and engine.stop == math.inf and self._submit(grid, clients, leases):
+                    return self._follow(grid)
+        return self.here()
 
-    def _hand_over(self, local: LocalRun, grid: connection.Connection, clients: int, leases: int) -> None:
-        engine, ready_at = local.engine, time.monotonic() + WORKER_START_SECONDS
-        # A snapshot would forget a stop, which is at most an instant away.
-        if local.advance(lambda: time.monotonic() > ready_at) or engine.stop < math.inf:
-            raise _Stay
+    def _submit(self, grid: connection.Connection, clients: int, leases: int | None = None) -> bool:
+        """False if the model's code cannot travel, and nobody has asked that it should."""
         try:
-            job = self._job(clients, leases, is_pinned=False)
+            job, head = self._request.job(clients, leases), None
         except ModelError:
-            raise _Stay from None
-        local.hand_over_records()
-        engine.repartition(job.partition)
-        head = Head(engine.reached, engine.events, engine.snapshot())
+            if self._request.workers:
+                raise
+            return False
+        if local := self._local:
+            local.hand_over_records()
+            local.engine.repartition(job.partition)
+            head = Head(local.engine.reached, local.engine.events, local.engine.snapshot())
         grid.do(grid.submitter.submit(self._token, self._token, job, head))
-        local.close()
+        self.close()
+        return True
 
-
-class _Stay(Exception):
-    """The run finishes in this process, because it is about to or because its code cannot travel."""
+    def close(self) -> None:
+        if self._local:
+            self._local.close()

@@ -16,7 +16,7 @@ from aurora.kernel.partition import Partition
 from aurora.kernel.program import Program
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask, GridError, Sleep, Steps, expect
-from aurora.protocol.directory import Member
+from aurora.protocol.directory import Member, no_broker
 from aurora.protocol.messages import (
     Blob,
     Cut,
@@ -75,7 +75,7 @@ class Submitter(Member):
             elif self.master:
                 reason = "the master proxy does not answer"
             else:
-                reason = f"no broker with this machine's keys answers at {self.broker.removeprefix('tcp://')}"
+                reason = no_broker(self.broker)
             if self.now - began_at > PATIENCE_SECONDS or (refusal and not refusal.for_now):
                 raise GridError(reason)
             if self.now - began_at > 1.0:
@@ -95,7 +95,9 @@ class Submitter(Member):
             model=(yield from put("package", 1, parcel.model)),
             python=system.PYTHON if parcel.has_bytecode else None,
             units=job.partition.units,
-            lookahead=program.lookahead if links is None else min((link[2] for link in links), default=math.inf),
+            lookahead=program.lookahead
+            if links is None
+            else min((link[2] for link in links), default=math.inf),
             links=links,
             start=program.settings.start,
             until=program.settings.until,
@@ -132,7 +134,9 @@ class Submitter(Member):
             raise GridError(f"the run failed: {outcome.error}")
         downloads = (blobs.download(self, status.state_store, blob) for blob in outcome.finals)
         finals = yield from self.together(downloads, blobs.AT_ONCE)
-        return collector.finish(finals, outcome.end_time, outcome.events, msgspec.structs.asdict(status.stats))
+        return collector.finish(
+            finals, outcome.end_time, outcome.events, msgspec.structs.asdict(status.stats)
+        )
 
     def remove(self, run_id: str) -> Steps[None]:
         yield from self._ask(Remove(run_id), Ok)

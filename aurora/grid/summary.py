@@ -82,5 +82,7 @@ def merge(finals: list[bytes], warmup: float, end: float) -> tuple[str, dict[str
         if name.startswith(symbols.TALLY):
             summary[short] = _tally(cells)
         else:
-            summary[f"{short} (level)" if symbols.TALLY + short in by_name else short] = _level(cells, warmup, end)
+            summary[f"{short} (level)" if symbols.TALLY + short in by_name else short] = _level(
+                cells, warmup, end
+            )
     return hashlib.sha256(digests.tobytes()).hexdigest()[:32], dict(sorted(summary.items()))

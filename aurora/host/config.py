@@ -59,7 +59,9 @@ class Ini:
         self._sections: dict[str, tuple[str, dict[str, str]]] = {}
         if path is None:
             return
-        parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"), default_section="")
+        parser = configparser.ConfigParser(
+            interpolation=None, inline_comment_prefixes=(";", "#"), default_section=""
+        )
         parser.optionxform = str  # type: ignore[assignment, method-assign]
         try:
             if path.stat().st_size > MOST_BYTES:
@@ -80,7 +82,9 @@ class Ini:
     def expect(self, *sections: str) -> None:
         for folded, (name, _) in self._sections.items():
             if folded not in map(fold, sections):
-                raise ConfigError(f"{self.path}: [{name}] is not one of {', '.join(f'[{s}]' for s in sections)}")
+                raise ConfigError(
+                    f"{self.path}: [{name}] is not one of {', '.join(f'[{s}]' for s in sections)}"
+                )
 
     def values(self, section: str, types: dict[str, Any], required: set[str]) -> dict[str, Any]:
         """A section's values under the names in `types`, converted to those types."""
@@ -89,7 +93,11 @@ class Ini:
             where = f"{self.path}: [{section}] {key}"
             if (name := known.get(fold(key))) is None:
                 close = difflib.get_close_matches(fold(key), known, 1)
-                hint = f"did you mean {known[close[0]]}?" if close else f"it takes {', '.join(types) or 'no keys'}"
+                hint = (
+                    f"did you mean {known[close[0]]}?"
+                    if close
+                    else f"it takes {', '.join(types) or 'no keys'}"
+                )
                 raise ConfigError(f"{where} is not a key of that section; {hint}")
             if name in values:
                 raise ConfigError(f"{where} is given twice")

@@ -24,7 +24,9 @@ class SqliteDisk:
             db.execute(f"PRAGMA journal_mode = {'WAL' if path else 'OFF'}")
             db.execute(f"PRAGMA synchronous = {'FULL' if path else 'OFF'}")
             if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-                raise GridError(f"{path} has format {found}, from a later release of Aurora; upgrade this one")
+                raise GridError(
+                    f"{path} has format {found}, from a later release of Aurora; upgrade this one"
+                )
             db.execute("CREATE TABLE IF NOT EXISTS items (key TEXT PRIMARY KEY, value BLOB NOT NULL)")
             db.execute(f"PRAGMA user_version = {FORMAT}")
         except BaseException:

@@ -24,7 +24,9 @@ class Keys(msgspec.Struct):
 
 def generate() -> Keys:
     pairs = {role: [key.decode() for key in zmq.curve_keypair()] for role in Role}
-    return Keys({role: pair[0] for role, pair in pairs.items()}, {role: pair[1] for role, pair in pairs.items()})
+    return Keys(
+        {role: pair[0] for role, pair in pairs.items()}, {role: pair[1] for role, pair in pairs.items()}
+    )
 
 
 def load(role: Role) -> Keys:
@@ -45,4 +47,6 @@ def load(role: Role) -> Keys:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Keys).only(role)
     except (OSError, KeyError, msgspec.DecodeError) as error:
-        raise GridError(f"{path} is missing or damaged; copy it from the broker's machine ({error})") from None
+        raise GridError(
+            f"{path} is missing or damaged; copy it from the broker's machine ({error})"
+        ) from None

@@ -117,7 +117,9 @@ class Loop:
         """A message that cannot be queued is dropped, as any may be; whoever needs it asks again."""
         data = wire.encode(envelope)
         if len(data) > MOST_MESSAGE_BYTES:
-            raise GridError(f"a {type(envelope.message).__name__} of {len(data):,} bytes is too large to send")
+            raise GridError(
+                f"a {type(envelope.message).__name__} of {len(data):,} bytes is too large to send"
+            )
         try:
             if isinstance(peer, str):
                 self._used.add(peer)
@@ -135,7 +137,9 @@ class Loop:
         for peer, envelope in outbox:
             self._send(peer, envelope)
 
-    def run(self, core: Core, disk: SqliteDisk | None = None, until: Callable[[], bool] = lambda: False) -> None:
+    def run(
+        self, core: Core, disk: SqliteDisk | None = None, until: Callable[[], bool] = lambda: False
+    ) -> None:
         polled_at = tidied_at = time.monotonic()
         while not self._is_stopped:
             core.tick(time.monotonic())

@@ -15,7 +15,7 @@ from aurora.host.child import ChildProcess
 from aurora.host.disk import SqliteDisk
 from aurora.host.keys import Keys
 from aurora.host.loop import Loop
-from aurora.protocol.core import Core
+from aurora.protocol.core import Core, GridError
 from aurora.protocol.messages import ProxyAlive, Role
 from aurora.services.broker import Broker
 from aurora.services.message_store import MessageStore
@@ -31,6 +31,14 @@ class Place:
 
     host: str = LOOPBACK
     port: int = 0
+
+    @staticmethod
+    def that_others_dial(host: str, port: int) -> "Place":
+        if host == "0.0.0.0":
+            raise GridError(
+                "IP must be one of this machine's own addresses, because clients are told to dial it"
+            )
+        return Place(host, port)
 
 
 class Nodes:

@@ -110,6 +110,8 @@ class Simulator:
                 node.core.receive(sender.connection if is_call else sender.address, envelope, self.now)
                 self.flush(node.address)
 
-        copies = (self.random.random() >= self.weather.loss) + (self.random.random() < self.weather.repetition)
+        copies = (self.random.random() >= self.weather.loss) + (
+            self.random.random() < self.weather.repetition
+        )
         for _ in range(copies):
             self.after(self._delay(), deliver)

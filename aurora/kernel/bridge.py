@@ -67,7 +67,9 @@ class Bridge:
             return self._record(value, signature)
         if not isinstance(value, str):
             raise BrokenRule(f"the name of a statistic must be a string, not {value!r:.60}")
-        tally, level = (symbols.STATISTICS.number(family + value) for family in (symbols.TALLY, symbols.LEVEL))
+        tally, level = (
+            symbols.STATISTICS.number(family + value) for family in (symbols.TALLY, symbols.LEVEL)
+        )
         return self._statistics.setdefault(value, (tally, level))
 
     def _encode(self, payload: Any, signature: int) -> tuple[int, bytes]:
@@ -76,7 +78,9 @@ class Bridge:
             try:
                 return PICKLED | SPILLED, self._program.constants.dumps(payload)
             except Exception as error:
-                raise BrokenRule(f"a payload of type {type(payload).__name__} cannot be sent: {error}") from error
+                raise BrokenRule(
+                    f"a payload of type {type(payload).__name__} cannot be sent: {error}"
+                ) from error
         kind = symbols.kind(shapes.to_text(shape))
         if signature:
             self._known[signature] = kind

@@ -85,8 +85,12 @@ def install(choice: Callable[..., Any]) -> None:
         # Arguments that do not bind go to the documented method, for Python's own TypeError.
         signature.misuse = _address(functools.partial(documented, None))
         function = ctypes.c_void_p(addresses[f"builtin_{name}"])
-        _describe(cls, name, "PyDescr_NewMethod", function, ctypes.c_int(_FASTCALL_WITH_KEYWORDS), _doc(cls, name))
-    _describe(LP, "now", "PyDescr_NewGetSet", ctypes.c_void_p(addresses["get_now"]), null, _doc(LP, "now"), null)
+        _describe(
+            cls, name, "PyDescr_NewMethod", function, ctypes.c_int(_FASTCALL_WITH_KEYWORDS), _doc(cls, name)
+        )
+    _describe(
+        LP, "now", "PyDescr_NewGetSet", ctypes.c_void_p(addresses["get_now"]), null, _doc(LP, "now"), null
+    )
     for name in ("id", "rng"):
         place = ctypes.c_int(_OBJECT_MEMBER), ctypes.c_ssize_t(_slot_offset(LP, f"_{name}"))
         _describe(LP, name, "PyDescr_NewMember", *place, ctypes.c_int(_READ_ONLY), _doc(LP, name))

@@ -70,7 +70,9 @@ def compile_ahead(program: Program) -> None:
                         f"{sort.spec.name}.{handler.name} cannot compile for a payload of {annotation}; "
                         f"use None, numbers, or NamedTuples and tuples of them, {PLAIN_INSTEAD}"
                     )
-                    raise Failed(Fault(reason, None, sort.spec.name, None, code.co_filename, code.co_firstlineno))
+                    raise Failed(
+                        Fault(reason, None, sort.spec.name, None, code.co_filename, code.co_firstlineno)
+                    )
 
 
 def describe_shared(program: Program) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -140,8 +142,12 @@ class CompiledPopulation(Population):
             case Fifos(item, count):
                 for index, fifo in enumerate([value] if count is None else value):
                     if fifo:
-                        packed = shapes.pack(shapes.INT, len(fifo)) + b"".join(shapes.pack(item, v) for v in fifo)
-                        self._unpack_rings(rows, offset + index * RING_SIZE, field.item_size, packed * len(rows))
+                        packed = shapes.pack(shapes.INT, len(fifo)) + b"".join(
+                            shapes.pack(item, v) for v in fifo
+                        )
+                        self._unpack_rings(
+                            rows, offset + index * RING_SIZE, field.item_size, packed * len(rows)
+                        )
                 return
             case Value(shape):
                 data = shapes.pack(shape, value)

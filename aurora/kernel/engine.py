@@ -96,7 +96,9 @@ class Engine:
                 population = PlainPopulation(program, sort, ids, bridge)
             else:
                 population = compiled.CompiledPopulation(program, sort, ids, sort.row)
-            self._where[ids] = memory.address(population.rows) + np.arange(len(ids)) * population.rows.shape[1]
+            self._where[ids] = (
+                memory.address(population.rows) + np.arange(len(ids)) * population.rows.shape[1]
+            )
             memory.headers(population.rows)["sort"] = 2 * index + np.isin(ids, program.settings.trace)
             self._populations.append(population)
 
@@ -236,7 +238,11 @@ class Engine:
     def _trace(self) -> None:
         (sort, _, shape), event = self._current(), self._kernel.event
         is_spilled = event.serial & layout.SPILLED
-        data = ctypes.string_at(event.first, event.second) if is_spilled else bytes(event)[-layout.INLINE_BYTES :]
+        data = (
+            ctypes.string_at(event.first, event.second)
+            if is_spilled
+            else bytes(event)[-layout.INLINE_BYTES :]
+        )
         payload = self._program.shapes.unpack(shape, data) if shape else self._program.constants.loads(data)
         self._recorder.trace(handler_for(self._program.sorts[sort].spec, payload, event.sender).name, payload)
         self._kernel.traced = self._kernel.handled
@@ -249,7 +255,10 @@ class Engine:
         outputs = {}
         for lease, outbox in enumerate(self._outboxes):
             if outbox.events.size:
-                outputs[lease] = (outbox.time, outbox.rank >> GENERATION_SHIFT), _encode(parcels.view_events(outbox))
+                outputs[lease] = (
+                    (outbox.time, outbox.rank >> GENERATION_SHIFT),
+                    _encode(parcels.view_events(outbox)),
+                )
                 outbox.events.size, outbox.time, outbox.rank = 0, math.inf, 0
         return outputs
 

@@ -1,7 +1,6 @@
 """Turning what went wrong in a handler into one error that reads the same in every mode."""
 
 import linecache
-import os
 import traceback
 from typing import Any
 
@@ -9,9 +8,8 @@ import msgspec
 
 from aurora.kernel.layout import MOST_GENERATIONS, Rule
 from aurora.model.errors import ModelError
-from aurora.model.reach import is_local_file
+from aurora.model.reach import is_local_file, is_ours
 
-_AURORA = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _LONGEST_TEXT = 20_000
 
 _WORDING = {
@@ -95,10 +93,6 @@ def diagnose(error: BaseException) -> Fault:
     if len(frames) > 1:
         fault.details = _clip("".join(["Called as follows:\n", *traceback.format_list(frames)]).rstrip())
     return fault
-
-
-def is_ours(file: str) -> bool:
-    return file.startswith(_AURORA) and not file.startswith(_AURORA + "samples")
 
 
 def _clip(text: str) -> str:

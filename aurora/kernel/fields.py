@@ -146,7 +146,9 @@ def _field(annotation: Any, value: Any, known: Shapes) -> Field:
 
 def check_dtype(dtype: np.dtype[Any]) -> None:
     # Numba and NumPy disagree about arithmetic on the other types.
-    if not dtype.isnative or not (dtype.kind in "bi" or dtype.name in ("uint8", "uint16", "uint32", "float64")):
+    if not dtype.isnative or not (
+        dtype.kind in "bi" or dtype.name in ("uint8", "uint16", "uint32", "float64")
+    ):
         raise TypeError(f"has dtype {dtype}; use bool, float64 or an integer type that fits in int64")
 
 

@@ -91,7 +91,9 @@ def emit(assembly: str, exports: dict[str, str]) -> Image:
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
-    return Image(machine.emit_object(module), exports, [name for name in needed if not name.startswith("llvm.")])
+    return Image(
+        machine.emit_object(module), exports, [name for name in needed if not name.startswith("llvm.")]
+    )
 
 
 def define(name: str) -> None:

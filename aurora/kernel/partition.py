@@ -28,10 +28,15 @@ class Partition:
         """The least lookahead from one unit to another, for each pair that has a link."""
         sources, targets = np.repeat(self.unit_of, np.diff(links.starts)), self.unit_of[links.sorted]
         crossing = sources != targets
-        pairs, pair_of = np.unique(sources[crossing].astype(np.int64) << 32 | targets[crossing], return_inverse=True)
+        pairs, pair_of = np.unique(
+            sources[crossing].astype(np.int64) << 32 | targets[crossing], return_inverse=True
+        )
         least = np.full(len(pairs), np.inf)
         np.minimum.at(least, pair_of, links.least if links.lookaheads is None else links.lookaheads[crossing])
-        return [(*divmod(pair, 1 << 32), value) for pair, value in zip(pairs.tolist(), least.tolist(), strict=True)]
+        return [
+            (*divmod(pair, 1 << 32), value)
+            for pair, value in zip(pairs.tolist(), least.tolist(), strict=True)
+        ]
 
 
 def blocks(size: int, units: int) -> Partition:
@@ -58,7 +63,11 @@ def _metis(links: Links, block_of: np.ndarray, block_count: int, units: int) -> 
 
     step = -(-len(links.sorted) // METIS_LINKS)
     # An even stride could keep meeting the same few of each LP's links.
-    chosen = np.random.default_rng(0).integers(len(links.sorted), size=METIS_LINKS // 2) if step > 1 else slice(None)
+    chosen = (
+        np.random.default_rng(0).integers(len(links.sorted), size=METIS_LINKS // 2)
+        if step > 1
+        else slice(None)
+    )
     sources = np.repeat(block_of, np.diff(links.starts))[chosen].astype(np.int64)
     targets = block_of[links.sorted[chosen]].astype(np.int64)
     weights = np.ones(len(sources))

@@ -11,7 +11,15 @@ import numpy as np
 from aurora.kernel import memory, native, shapes
 from aurora.kernel.bridge import Bridge
 from aurora.kernel.faults import BrokenRule, Failed, Fault
-from aurora.kernel.layout import HEADER_SIZE, MAKE_BOOL, MAKE_BYTES, MAKE_FLOAT, MAKE_INT, MAKE_NONE, MAKE_TUPLE
+from aurora.kernel.layout import (
+    HEADER_SIZE,
+    MAKE_BOOL,
+    MAKE_BYTES,
+    MAKE_FLOAT,
+    MAKE_INT,
+    MAKE_NONE,
+    MAKE_TUPLE,
+)
 from aurora.kernel.population import Population
 from aurora.kernel.program import Program, Sort
 from aurora.kernel.shapes import Shape
@@ -156,4 +164,6 @@ class _StateUnpickler(Unpickler):
     owner: Callable[[int | None], Any]
 
     def find_class(self, module: str, name: str) -> Any:
-        return self.owner if (module, name) == (__name__, owner.__name__) else super().find_class(module, name)
+        return (
+            self.owner if (module, name) == (__name__, owner.__name__) else super().find_class(module, name)
+        )

@@ -69,9 +69,6 @@ class Sort:
 
 class Program:
     def __init__(self, model: Model, settings: Settings) -> None:
-        for lp in settings.trace:
-            if not 0 <= lp < model.size:
-                raise ValueError(f"cannot trace LP {lp}: the model has {model.size:,} LPs")
         self.settings = settings
         self.size = model.size
         self.links = gather_links(model)
@@ -109,7 +106,9 @@ class Program:
         digest = hashlib.sha256(Reach(self.constants.values).fingerprint().encode())
         parts: list[object] = [replace(self.settings, compile=True), self.lookahead]
         parts += vars(self.links).values() if self.links else ()
-        for group in sorted((group for sort in self.sorts for group in sort.groups), key=lambda g: g.ids.start):
+        for group in sorted(
+            (group for sort in self.sorts for group in sort.groups), key=lambda g: g.ids.start
+        ):
             parts += [group.spec.name, group.ids]
             parts += [value.values if isinstance(value, Each) else value for value in group.values.values()]
         for part in parts:

@@ -15,7 +15,15 @@ from aurora.kernel.structs import c_type
 from aurora.kernel.tables import TRACE, Table
 
 _TRACE = Table(
-    TRACE, {"generation": "int", "priority": "int", "sender": "int", "count": "int", "handler": "str", "payload": "str"}
+    TRACE,
+    {
+        "generation": "int",
+        "priority": "int",
+        "sender": "int",
+        "count": "int",
+        "handler": "str",
+        "payload": "str",
+    },
 ).text
 
 
@@ -46,7 +54,9 @@ class Recorder:
             is_float = np.array([isinstance(value, float) for value in values], np.int64)
             words = struct.pack("".join("d" if flag else "q" for flag in is_float), *values)
             number = symbols.TABLES.number(table.text)
-            self._core.record(kernel, number, memory.address_of_bytes(words), memory.address(is_float), len(values))
+            self._core.record(
+                kernel, number, memory.address_of_bytes(words), memory.address(is_float), len(values)
+            )
         else:
             digest = hashlib.blake2b(self._append(table.text, values), digest_size=8).digest()
             self._core.fold(kernel, int.from_bytes(digest, "little", signed=True))

@@ -26,6 +26,7 @@ from aurora.kernel.faults import Failed, diagnose
 from aurora.kernel.partition import Partition
 from aurora.kernel.program import Program
 from aurora.model.errors import ModelError
+from aurora.model.importing import execute
 from aurora.model.reach import Reach, codes, is_local, is_local_file
 
 
@@ -92,7 +93,9 @@ def pack(program: Program, partition: Partition) -> Parcel:
 def _bindings(program: Program, reach: Reach) -> Iterator[tuple[Any, str, bytes]]:
     for (owner, name), value in {(owner, name): value for owner, name, value in reach.bindings}.items():
         if inspect.ismodule(owner):
-            is_data = owner.__name__ != "__main__" and reach.enters(owner.__name__) and not inspect.ismodule(value)
+            is_data = (
+                owner.__name__ != "__main__" and reach.enters(owner.__name__) and not inspect.ismodule(value)
+            )
         else:
             is_own = isinstance(owner, type) and not issubclass(owner, tuple | Enum)
             is_data = is_own and not hasattr(value, "__get__") and not name.startswith(("__", "_abc"))
@@ -158,7 +161,9 @@ class _Shipped(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self, modules: dict[str, Module]) -> None:
         self._modules = modules
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Any = None, target: Any = None
+    ) -> importlib.machinery.ModuleSpec | None:
         if (module := self._modules.get(name)) is None:
             return None
         spec = importlib.machinery.ModuleSpec(name, self, origin=module.file or None)
@@ -169,7 +174,7 @@ class _Shipped(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         shipped = self._modules[module.__name__]
         lines = importlib.util.decode_source(shipped.source).splitlines(keepends=True)
         linecache.cache[shipped.file] = (len(shipped.source), None, lines, shipped.file)
-        exec(compile(shipped.source, shipped.file, "exec", dont_inherit=True), vars(module))
+        execute(module, shipped.source, shipped.file)
 
 
 def install(code: bytes) -> None:

@@ -26,6 +26,8 @@ _INSTALLED = tuple(
         site.getusersitepackages(),
     )
 )
+AURORA = os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(__file__))), "")
+SAMPLES = os.path.join(AURORA, "samples", "")
 _PLATFORM = sys.stdlib_module_names | {"aurora", "numba", "numpy"}
 # Enough to find the functions in a dispatch table, without reading through bulk data.
 _ITEMS_SEARCHED = 1000
@@ -33,7 +35,15 @@ _ITEMS_SEARCHED = 1000
 
 @functools.cache
 def is_local_file(path: str) -> bool:
-    return not os.path.realpath(path).startswith(_INSTALLED)
+    path = os.path.realpath(path)
+    return path.startswith(SAMPLES) or not path.startswith(_INSTALLED)
+
+
+@functools.cache
+def is_ours(path: str) -> bool:
+    """Whether a file is part of Aurora, so that its lines mean nothing to a modeller."""
+    path = os.path.realpath(path)
+    return path.startswith(AURORA) and not path.startswith(SAMPLES) and os.path.exists(path)
 
 
 def is_local(module: str) -> bool:

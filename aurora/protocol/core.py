@@ -4,6 +4,7 @@ A host calls `receive` and `tick`, commits the core's disk, and only then sends 
 Anything that takes several steps is a task: a generator that yields what it is waiting for.
 """
 
+import logging
 import math
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
@@ -13,6 +14,10 @@ from aurora.protocol.messages import Message, Refused
 from aurora.protocol.wire import Envelope
 
 T = TypeVar("T")
+
+# Silent unless a daemon gives it a handler.
+log = logging.getLogger("aurora")
+log.addHandler(logging.NullHandler())
 
 # The address of a server, or the connection of someone who has called us.
 Peer = str | bytes
@@ -75,7 +80,9 @@ class GridError(Exception):
 
 def expect(answer: Message | None, wanted: type[T]) -> T:
     if not isinstance(answer, wanted):
-        raise GridError(answer.reason if isinstance(answer, Refused) else f"unexpected answer: {answer!r:.200}")
+        raise GridError(
+            answer.reason if isinstance(answer, Refused) else f"unexpected answer: {answer!r:.200}"
+        )
     return answer
 
 
@@ -92,7 +99,9 @@ class Core:
         return self.unexpected(message, caller)
 
     def unexpected(self, message: Message, caller: Caller) -> Message | None:
-        return Refused(f"a {type(self).__name__} takes no {type(message).__name__}") if caller.number else None
+        return (
+            Refused(f"a {type(self).__name__} takes no {type(message).__name__}") if caller.number else None
+        )
 
     def answer(self, caller: Caller, message: Message) -> None:
         self.outbox.append((caller.peer, Envelope(-caller.number, message)))

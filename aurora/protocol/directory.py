@@ -1,7 +1,11 @@
 """Finding the master proxy, as everything but the broker and the proxies must."""
 
-from aurora.protocol.core import Ask, Core, Sleep, Steps
-from aurora.protocol.messages import HEARTBEAT_SECONDS, FindMaster, Master, Refused
+from aurora.protocol.core import Ask, Core, Sleep, Steps, log
+from aurora.protocol.messages import HEARTBEAT_SECONDS, SILENCE_SECONDS, FindMaster, Master, Refused
+
+
+def no_broker(address: str) -> str:
+    return f"no broker with this machine's keys answers at {address.removeprefix('tcp://')}"
 
 
 class Member(Core):
@@ -22,12 +26,16 @@ class Member(Core):
         pass
 
     def _follow_master(self) -> Steps[None]:
-        pause = 0.005
+        pause, was_answered = 0.005, True
         while True:
-            answer = yield Ask(self.broker, FindMaster())
+            answer = yield Ask(self.broker, FindMaster(), patience_seconds=SILENCE_SECONDS)
+            if answer is None and was_answered:
+                log.warning("Waiting: %s", no_broker(self.broker))
+            was_answered = answer is not None
             self.refusal = answer if isinstance(answer, Refused) else None
             if isinstance(answer, Master) and (self.master is None or answer.life != self.master.life):
                 self.master, pause = answer, HEARTBEAT_SECONDS
+                log.info("%s: the master proxy is at %s", type(self).__name__, answer.address)
                 self.on_new_master()
             yield Sleep(pause)
             pause = min(2 * pause, HEARTBEAT_SECONDS)

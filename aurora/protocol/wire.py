@@ -46,7 +46,9 @@ def decode(data: bytes | memoryview, role: Role | None = None) -> Envelope:
         if version == VERSION:
             raise Unacceptable(number, f"malformed message: {error}") from None
     if version != VERSION:
-        raise Unacceptable(number, f"one side speaks protocol {VERSION} and the other {version}; upgrade the older")
+        raise Unacceptable(
+            number, f"one side speaks protocol {VERSION} and the other {version}; upgrade the older"
+        )
     if role is not None:
         # Epoch 0 holds the package, which only a submitter writes; all others are the clients'.
         is_foreign = isinstance(message, Put) and (message.blob.lease.epoch == 0) != (role is Role.SUBMITTER)

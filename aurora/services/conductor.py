@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field
 
 from aurora.protocol.blobs import Store
-from aurora.protocol.core import Ask, Core, Sleep, Steps, Task
+from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, log
 from aurora.protocol.messages import (
     SILENCE_SECONDS,
     Chunk,
@@ -54,11 +54,19 @@ class Epoch:
 
 
 class Conductor:
-    def __init__(self, core: Core, address: str, term: int, roster: Roster, ledger: Ledger, entry: Entry) -> None:
+    def __init__(
+        self, core: Core, address: str, term: int, roster: Roster, ledger: Ledger, entry: Entry
+    ) -> None:
         self.entry = entry
         self.epoch: Epoch | None = None
         self.waiting_for: str | None = None
-        self._core, self._address, self._term, self._roster, self._ledger = core, address, term, roster, ledger
+        self._core, self._address, self._term, self._roster, self._ledger = (
+            core,
+            address,
+            term,
+            roster,
+            ledger,
+        )
         self._placement = placement.Placement(entry.package)
         self._barrier = math.inf
         self._crashes = 0
@@ -79,7 +87,11 @@ class Conductor:
         return self._roster.stores("state", self._core.now).get(self.entry.state_store)
 
     def holds(self, lease: LeaseId) -> bool:
-        return self.epoch is not None and lease.epoch == self.entry.epoch and lease.number < len(self.epoch.clients)
+        return (
+            self.epoch is not None
+            and lease.epoch == self.entry.epoch
+            and lease.number < len(self.epoch.clients)
+        )
 
     def _conduct(self) -> Steps[None]:
         epoch = yield from self._muster()
@@ -116,7 +128,9 @@ class Conductor:
             if state_store is None or not message_stores:
                 self.waiting_for = "a message store" if state_store else "its state store"
             elif len(clients) < (self._placement.wanted if core.now < enough_at else 1):
-                self.waiting_for = "an idle client" + (f" with Python {package.python}" if package.python else "")
+                self.waiting_for = "an idle client" + (
+                    f" with Python {package.python}" if package.python else ""
+                )
             else:
                 break
             self._take([])
@@ -148,11 +162,14 @@ class Conductor:
         entry.clients |= {client.name for client in epoch.clients}
         entry.stats.clients_used = len(entry.clients)
         self.epoch = epoch
+        log.info("Run %s: on %d client(s) from time %g", entry.id, len(epoch.clients), epoch.reached)
         self._placement.restart()
         self._commit([])
         holders = placement.holders(package.units, len(epoch.clients))
         links = placement.links_between(package, holders)
-        plan = Open(entry.run, entry.epoch, len(epoch.clients), package.lookahead, links, package.until, self._barrier)
+        plan = Open(
+            entry.run, entry.epoch, len(epoch.clients), package.lookahead, links, package.until, self._barrier
+        )
         yield Ask(epoch.message_store, plan, patience_seconds=SILENCE_SECONDS)
 
         leases = [
@@ -181,18 +198,21 @@ class Conductor:
         epoch, entry = self.epoch, self.entry
         assert epoch is not None
         if part.cut <= epoch.cuts_committed:
-            return
+            return None
         by_lease = epoch.saved.setdefault(part.cut, {})
         by_lease[part.lease.number] = part
         # Each lease reports its cuts in order, so they complete in order.
         if len(by_lease) < len(epoch.clients):
-            return
+            return None
         parts = [each for _, each in sorted(epoch.saved.pop(part.cut).items())]
         floor = entry.cut.reached if entry.cut else entry.package.start
         chunks = [Chunk(max(chunk.since, floor), chunk.blob) for each in parts for chunk in each.chunks]
         chunks.sort(key=lambda chunk: chunk.since)
         states = {unit: blob for each in parts for unit, blob in each.states.items()}
-        reached, events = max(each.reached for each in parts), epoch.events + sum(each.events for each in parts)
+        reached, events = (
+            max(each.reached for each in parts),
+            epoch.events + sum(each.events for each in parts),
+        )
         if failures := [each.failure for each in parts if each.failure]:
             return self.end(Outcome(fault=min(failures, key=lambda failure: failure.order).fault))
 
@@ -250,6 +270,7 @@ class Conductor:
             self._notify(self.epoch.message_store, Drop(self.entry.run))
         self.suspend()
         self._take([])
+        log.info("Run %s: %s", self.entry.id, "failed" if outcome.fault else outcome.error or "finished")
         self.entry.outcome = outcome
         self.entry.epoch += 1
         self._commit(published or [])

@@ -34,7 +34,10 @@ class MessageStore(Store):
                 table.rounds.cuts_wanted = max(table.rounds.cuts_wanted, cuts_wanted)
                 return table.rounds.pace
             case Open():
-                if message.run not in self._tables or self._tables[message.run].rounds.plan.epoch < message.epoch:
+                if (
+                    message.run not in self._tables
+                    or self._tables[message.run].rounds.plan.epoch < message.epoch
+                ):
                     self._tables[message.run] = Table(message)
                 return Ok()
             case Drop(run):

@@ -77,7 +77,11 @@ class Placement:
             # The first rounds compile and warm up.
             self._mark = pace if pace.seconds > MEASURE_SECONDS / 4 else None
             return False
-        seconds, events, rounds = pace.seconds - mark.seconds, pace.events - mark.events, pace.rounds - mark.rounds
+        seconds, events, rounds = (
+            pace.seconds - mark.seconds,
+            pace.events - mark.events,
+            pace.rounds - mark.rounds,
+        )
         if seconds < max(MEASURE_SECONDS, move_seconds) or not events:
             return False
         self._mark, elapsed, speed = pace, pace.time - mark.time, events / seconds
@@ -88,8 +92,12 @@ class Placement:
             max(seconds - (pace.slowest_seconds - mark.slowest_seconds), 0.0) / rounds / (1 + leases / 8),
         )
         self._speeds[leases] = speed, now + self._memory_seconds
-        options = {count: events / max(sample.predict(count), 1e-9) / WORTHWHILE for count in (1, sample.best(most))}
-        options |= {n: known / 1.05 for n, (known, until) in self._speeds.items() if until > now and n <= most}
+        options = {
+            count: events / max(sample.predict(count), 1e-9) / WORTHWHILE for count in (1, sample.best(most))
+        }
+        options |= {
+            n: known / 1.05 for n, (known, until) in self._speeds.items() if until > now and n <= most
+        }
         best = max(options, key=options.__getitem__)
         left = (package.until - pace.time) / elapsed * seconds if elapsed else math.inf
         if best == leases or options[best] <= speed or left * (1 - speed / options[best]) < move_seconds:

@@ -1,6 +1,6 @@
 """The proxy: while the broker names it master, it takes packages and leases their units to clients."""
 
-from aurora.protocol.core import Ask, Caller, Core, Disk, Sleep, Steps
+from aurora.protocol.core import Ask, Caller, Core, Disk, Sleep, Steps, log
 from aurora.protocol.messages import (
     HEARTBEAT_SECONDS,
     ClientAlive,
@@ -54,12 +54,15 @@ class Proxy(Core):
     def _change_term(self, term: int) -> None:
         for conductor in self._runs.values():
             conductor.suspend()
+        log.info("Proxy: %s", f"master in term {term}" if term else "standing by")
         self._term, self._roster, self._runs = term, Roster(term), {}
         for entry in self._ledger.entries() if term else ():
             self._conduct(entry)
 
     def _conduct(self, entry: Entry) -> None:
-        self._runs[entry.run] = Conductor(self, self._alive.address, self._term, self._roster, self._ledger, entry)
+        self._runs[entry.run] = Conductor(
+            self, self._alive.address, self._term, self._roster, self._ledger, entry
+        )
 
     def _expire(self) -> Steps[None]:
         while True:
@@ -72,6 +75,7 @@ class Proxy(Core):
                 self._lose(client, None)
 
     def _lose(self, client: Client, crash: str | None) -> None:
+        log.info("Client %s: %s", client.name, f"its worker {crash}" if crash else "gone")
         if crash is None:
             del self._roster.clients[client.name]
         conductor = self._runs.get(client.run or "")

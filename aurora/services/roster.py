@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from aurora.protocol.core import Peer
+from aurora.protocol.core import Peer, log
 from aurora.protocol.messages import SILENCE_SECONDS, Assignment, ClientAlive, Lease, StoreAlive
 
 
@@ -33,6 +33,7 @@ class Roster:
 
     def hear_client(self, alive: ClientAlive, peer: Peer, now: float) -> Client:
         if alive.name not in self.clients:
+            log.info("Client %s: joined", alive.name)
             self.clients[alive.name] = Client(alive.name, alive.python, peer, now, self.assignment(None))
         client = self.clients[alive.name]
         client.peer, client.heard_at = peer, now

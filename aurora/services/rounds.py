@@ -53,7 +53,9 @@ class Rounds:
     def _decide(self, posts: list[Exchange], nexts: list[Moment]) -> tuple[Step, list[Moment]]:
         earliest, reached, until = min(nexts), self.pace.time, self.plan.until
         stop = min([post.stop for post in posts])
-        failure = min([post.failure for post in posts if post.failure], key=lambda each: each.order, default=None)
+        failure = min(
+            [post.failure for post in posts if post.failure], key=lambda each: each.order, default=None
+        )
         end = min((until, 0), (stop, INSTANT_END), _end_after(failure))
 
         # A stop or an error is final only when no lease can still find an earlier one.

@@ -105,7 +105,9 @@ def _send(name: str, owner: Self, to: Any, when: Any, payload: Any, priority: An
 def _cancel(owner: Self, handle: Any) -> tuple[Any, Emit]:
     def emit(context: Any, builder: Any, lp: Any, value: Any) -> Any:
         value = as_int(context, builder, value, handle, "the handle")
-        return cgutils.is_not_null(builder, call_core(context, builder, "cancel", builder.extract_value(lp, 0), value))
+        return cgutils.is_not_null(
+            builder, call_core(context, builder, "cancel", builder.extract_value(lp, 0), value)
+        )
 
     return types.boolean, emit
 
@@ -116,7 +118,9 @@ def _record(owner: Self, row: Any) -> tuple[Any, Emit]:
     except BrokenRule as error:
         raise refuse(str(error)) from None
     if not table.is_numeric:
-        raise refuse(f"a compiled class records only int, float and bool columns, and {table.name} has others")
+        raise refuse(
+            f"a compiled class records only int, float and bool columns, and {table.name} has others"
+        )
     shape = shapes.Tuple(table.name, tuple(table.columns.values()))
 
     def emit(context: Any, builder: Any, lp: Any, value: Any) -> None:
@@ -142,7 +146,9 @@ def _observe(name: str, family: str, owner: Self, statistic: Any, observed: Any)
 
 
 def _stop(owner: Self) -> tuple[Any, Emit]:
-    return types.none, lambda context, builder, lp: call_core(context, builder, "stop", builder.extract_value(lp, 0))
+    return types.none, lambda context, builder, lp: call_core(
+        context, builder, "stop", builder.extract_value(lp, 0)
+    )
 
 
 def _draw(name: str, owner: Any, *given: Any) -> tuple[Any, Emit]:
@@ -162,7 +168,9 @@ def _draw(name: str, owner: Any, *given: Any) -> tuple[Any, Emit]:
 
 
 def _is_sequence(type_: Any) -> bool:
-    return isinstance(type_, types.UniTuple | types.List) or (isinstance(type_, types.Array) and type_.ndim == 1)
+    return isinstance(type_, types.UniTuple | types.List) or (
+        isinstance(type_, types.Array) and type_.ndim == 1
+    )
 
 
 def _choice(owner: Any, items: Any, weights: Any) -> tuple[Any, Emit]:
@@ -176,7 +184,9 @@ def _choice(owner: Any, items: Any, weights: Any) -> tuple[Any, Emit]:
     result = types.int64 if is_count else items.dtype
 
     def emit(context: Any, builder: Any, kernel: Any, a: Any, p: Any) -> Any:
-        count = context.cast(builder, a, items, types.int64) if is_count else _length(context, builder, a, items)
+        count = (
+            context.cast(builder, a, items, types.int64) if is_count else _length(context, builder, a, items)
+        )
         if weights == types.none:
             index = call_core(context, builder, "integers", kernel, I64(0), count)
         else:
@@ -200,7 +210,9 @@ def _weighted(context: Any, builder: Any, kernel: Any, count: Any, weights: Any,
     if isinstance(type_, types.BaseTuple):
         pairs = zip(cgutils.unpack_tuple(builder, weights, len(type_)), type_, strict=True)
         data = [builder.bitcast(as_float(context, builder, *pair, "a weight"), I64) for pair in pairs]  # type: ignore[call-arg]
-        return call_core(context, builder, "weighted", kernel, count, words.on_stack(builder, data), I64(len(data)))
+        return call_core(
+            context, builder, "weighted", kernel, count, words.on_stack(builder, data), I64(len(data))
+        )
     length = _length(context, builder, weights, type_)
     if isinstance(type_, types.Array) and type_.layout == "C" and type_.dtype == types.float64:
         first = builder.ptrtoint(context.make_array(type_)(context, builder, weights).data, I64)
@@ -208,7 +220,9 @@ def _weighted(context: Any, builder: Any, kernel: Any, count: Any, weights: Any,
     # A failed run leaks this copy, once.
     copy = call(builder, "malloc", DOUBLE.as_pointer(), builder.mul(length, I64(8)))
     with cgutils.for_range(builder, length) as loop:
-        weight = as_float(context, builder, _item(context, builder, weights, type_, loop.index), type_.dtype, "a weight")
+        weight = as_float(
+            context, builder, _item(context, builder, weights, type_, loop.index), type_.dtype, "a weight"
+        )
         builder.store(weight, builder.gep(copy, [loop.index]))
     index = call_core(context, builder, "weighted", kernel, count, builder.ptrtoint(copy, I64), length)
     call(builder, "free", ir.VoidType(), copy)

@@ -51,7 +51,9 @@ class Arithmetic:
     def __init__(self, context: Any, builder: Any) -> None:
         self.context, self.builder = context, builder
 
-    def fail_if(self, condition: Any, error: type[Exception] = OverflowError, message: str = OVERFLOW) -> None:
+    def fail_if(
+        self, condition: Any, error: type[Exception] = OverflowError, message: str = OVERFLOW
+    ) -> None:
         words.fail_if(self.context, self.builder, condition, error, message)
 
     def whole(self, operand: tuple[Any, Any]) -> Any:
@@ -108,9 +110,13 @@ class Arithmetic:
             self.fail_if(builder.or_(is_lost, builder.and_(is_far, cgutils.is_not_null(builder, a))))
             return shifted
         if function is operator.pow:
-            return self.context.get_function(*session.resolve(_power, (types.int64,) * 2, {}))(builder, [a, b])
+            return self.context.get_function(*session.resolve(_power, (types.int64,) * 2, {}))(
+                builder, [a, b]
+            )
         if function in (operator.floordiv, divmod):
-            self.fail_if(builder.and_(builder.icmp_signed("==", a, LEAST), builder.icmp_signed("==", b, I64(-1))))
+            self.fail_if(
+                builder.and_(builder.icmp_signed("==", a, LEAST), builder.icmp_signed("==", b, I64(-1)))
+            )
         if function is operator.truediv:
             # Python rounds the quotient once. Rounding an operand first is harmless only for a power of two.
             with builder.if_then(cgutils.is_not_null(builder, builder.and_(b, builder.sub(b, I64(1))))):
@@ -142,13 +148,17 @@ class Arithmetic:
             # Python keeps the earlier operand unless the later compares better, which matters for NaN.
             best, *others = map(self.real, operands)
             for other in others:
-                best = builder.select(builder.fcmp_ordered("<" if function is min else ">", other, best), other, best)
+                best = builder.select(
+                    builder.fcmp_ordered("<" if function is min else ">", other, best), other, best
+                )
             return best
         if (function in ROUNDINGS or isinstance(function, types.Integer)) and is_int(result):
             if is_int(operands[0][1]):
                 return self.narrow(self.whole(operands[0]), result)
             x = self.real(operands[0])
-            self.fail_if(builder.fcmp_unordered("uno", x, x), ValueError, "cannot convert float NaN to integer")
+            self.fail_if(
+                builder.fcmp_unordered("uno", x, x), ValueError, "cannot convert float NaN to integer"
+            )
             self.fail_if(builder.fcmp_ordered(">=", self._magnitude(x), DOUBLE(2.0**63)))
             if isinstance(function, types.Integer):
                 return self.narrow(builder.fptosi(x, I64), result)
@@ -160,7 +170,9 @@ class Arithmetic:
     def check_domain(self, result: Any, operands: list[Any]) -> Any:
         """The math module's rule: no NaN from numbers, and no infinity from finite numbers."""
         builder = self.builder
-        with builder.if_then(builder.fcmp_unordered(">=", self._magnitude(result), DOUBLE(math.inf)), likely=False):
+        with builder.if_then(
+            builder.fcmp_unordered(">=", self._magnitude(result), DOUBLE(math.inf)), likely=False
+        ):
             is_nan = builder.fcmp_unordered("uno", result, result)
             is_new = cgutils.true_bit
             for operand in operands:

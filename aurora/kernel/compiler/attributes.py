@@ -61,11 +61,15 @@ def _replace(owner: Any) -> Method:
 
         def emit(context: Any, builder: Any, old: Any, *values: Any) -> Any:
             parts = dict(zip(owner.fields, cgutils.unpack_tuple(builder, old, len(owner)), strict=True))
-            new = context.make_tuple(builder, result, {**parts, **dict(zip(given, values, strict=True))}.values())
+            new = context.make_tuple(
+                builder, result, {**parts, **dict(zip(given, values, strict=True))}.values()
+            )
             context.nrt.incref(builder, result, new)
             return new
 
-        python = inspect.Signature([inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in given])
+        python = inspect.Signature(
+            [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in given]
+        )
         return signature(result, *given.values()).replace(pysig=python), emit
 
     return Method(owner, "_replace", resolve)
@@ -97,7 +101,9 @@ def _attribute(owner: Any, name: str) -> Any:
         return api.documented(owner, name, api.RNG_METHODS)
     if isinstance(owner, Queue):
         if name not in fifos.METHODS:
-            raise refuse(f"a compiled FIFO has no {name}; it has {', '.join(fifos.METHODS)}, len() and [index]")
+            raise refuse(
+                f"a compiled FIFO has no {name}; it has {', '.join(fifos.METHODS)}, len() and [index]"
+            )
         return api.method(owner, name, *fifos.METHODS[name])
     if isinstance(owner, types.BaseNamedTuple):
         is_own = name not in owner.fields and not hasattr(tuple, name)
@@ -111,7 +117,9 @@ def _attribute(owner: Any, name: str) -> Any:
     if name in owner.fields:
         return _field_type(owner, owner.fields[name][0])
     if (found := _class_member(owner, owner.cls, name)) is None:
-        raise refuse(f"{owner.cls.__name__} has no field {name}; declare it in the class, as in `{name}: int = 0`")
+        raise refuse(
+            f"{owner.cls.__name__} has no field {name}; declare it in the class, as in `{name}: int = 0`"
+        )
     return found
 
 

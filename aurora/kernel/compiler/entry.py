@@ -66,7 +66,9 @@ def _write_entry(module: Any, name: str, compiled: Any, shape: Shape | None) -> 
         arguments.append(words.load(context, builder, at, signature.args[1]))
     arguments += [context.get_dummy_value()] * (len(signature.args) - len(arguments))
     callee = context.declare_function(module, compiled.fndesc)
-    status, _ = context.call_conv.call_function(builder, callee, signature.return_type, signature.args, arguments)
+    status, _ = context.call_conv.call_function(
+        builder, callee, signature.return_type, signature.args, arguments
+    )
     with builder.if_then(status.is_error, likely=False):
         raised = builder.select(status.is_user_exc, builder.ptrtoint(status.excinfoptr, I64), I64(0))
         builder.store(raised, member(context, builder, Kernel, kernel, "raised"))

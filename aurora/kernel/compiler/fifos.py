@@ -65,7 +65,9 @@ def _popper(index: int) -> Plan:
             item = _item(context, builder, queue, ring, I64(index), "pop from an empty deque")
             if index == 0:
                 _set(context, builder, ring, "head", _wrap(context, builder, ring, I64(1)))
-            _set(context, builder, ring, "length", builder.sub(_get(context, builder, ring, "length"), I64(1)))
+            _set(
+                context, builder, ring, "length", builder.sub(_get(context, builder, ring, "length"), I64(1))
+            )
             return item
 
         return queue.item, emit
@@ -130,7 +132,9 @@ for _container in (Queue, Queues):
     lower_builtin(len, _container)(_lower_len)
     lower_builtin(bool, _container)(_lower_bool)
     lower_builtin(operator.truth, _container)(_lower_bool)
-    lower_builtin(operator.not_, _container)(lambda c, builder, *rest: builder.not_(_lower_bool(c, builder, *rest)))
+    lower_builtin(operator.not_, _container)(
+        lambda c, builder, *rest: builder.not_(_lower_bool(c, builder, *rest))
+    )
     lower_builtin(operator.getitem, _container, types.Integer)(_lower_getitem)
     lower_builtin("getiter", _container)(_lower_getiter)
 
@@ -141,7 +145,9 @@ def _lower_iternext(context: Any, builder: Any, sig: Any, args: Any, result: Any
     type_, cursor = sig.args[0].container, context.make_helper(builder, sig.args[0], args[0])
     if isinstance(type_, Queue):
         for name in ("head", "length"):
-            changed = builder.icmp_signed("!=", _get(context, builder, cursor.container, name), getattr(cursor, name))
+            changed = builder.icmp_signed(
+                "!=", _get(context, builder, cursor.container, name), getattr(cursor, name)
+            )
             words.fail_if(context, builder, changed, RuntimeError, "deque mutated during iteration")
     index = builder.load(cursor.index)
     is_valid = builder.icmp_signed("<", index, cursor.length)

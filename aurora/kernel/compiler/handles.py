@@ -83,7 +83,12 @@ class Cursor(types.SimpleIteratorType):
 class _CursorModel(models.StructModel):
     def __init__(self, manager: Any, type_: Cursor) -> None:
         index = types.EphemeralPointer(types.int64)
-        members = [("container", type_.container), ("index", index), ("head", types.int64), ("length", types.int64)]
+        members = [
+            ("container", type_.container),
+            ("index", index),
+            ("head", types.int64),
+            ("length", types.int64),
+        ]
         super().__init__(manager, type_, members)
 
 

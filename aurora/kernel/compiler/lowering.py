@@ -14,7 +14,7 @@ from aurora.kernel.compiler.arithmetic import Arithmetic, is_float, is_int
 from aurora.kernel.compiler.handles import Method, Self
 from aurora.kernel.compiler.words import refuse
 from aurora.kernel.core.language import I64, symbol
-from aurora.kernel.faults import is_ours
+from aurora.model.reach import is_ours
 
 # Points at "file:line" while a failure is on its way out of a handler.
 SITE = native.PREFIX + "site"
@@ -49,7 +49,9 @@ class CheckedLower(Lower):
                 text = self.context.insert_const_string(self.module, f"{loc.filename}:{loc.line}")
                 site = symbol(builder, SITE)
                 inner = builder.load(site)
-                builder.store(builder.select(cgutils.is_null(builder, inner), builder.ptrtoint(text, I64), inner), site)
+                builder.store(
+                    builder.select(cgutils.is_null(builder, inner), builder.ptrtoint(text, I64), inner), site
+                )
 
     def _check_stored(self, container: Any, value: tuple[Any, Any]) -> None:
         item = container.dtype if isinstance(container, types.Array | types.List) else None
@@ -83,16 +85,22 @@ class CheckedLower(Lower):
         elif expr.op == "getattr" and not isinstance(resty, types.BoundFunction):
             value, owner = self.operand(expr.value)
             if isinstance(owner, types.BaseNamedTuple) and expr.attr not in (*owner.fields, "__class__"):
-                result = attributes.class_member(self.context, self.builder, owner, value, owner.instance_class, expr.attr)
+                result = attributes.class_member(
+                    self.context, self.builder, owner, value, owner.instance_class, expr.attr
+                )
         return super().lower_expr(resty, expr) if result is None else result
 
     def _lower_call_normal(self, fnty: Any, expr: Any, signature: Any) -> Any:
         if isinstance(fnty, Method):
             values = self.fold_call_args(fnty, signature, expr.args, expr.vararg, expr.kws)
-            result = fnty.emitters[signature.args](self.context, self.builder, self.loadvar(expr.func.name), *values)
+            result = fnty.emitters[signature.args](
+                self.context, self.builder, self.loadvar(expr.func.name), *values
+            )
             return None if signature.return_type == types.none else result
 
-        function = fnty.instance_type if isinstance(fnty, types.NumberClass) else getattr(fnty, "typing_key", None)
+        function = (
+            fnty.instance_type if isinstance(fnty, types.NumberClass) else getattr(fnty, "typing_key", None)
+        )
         operands = [self.operand(variable) for variable in (*expr.args, *dict(expr.kws).values())]
         if expr.vararg or not operands or not all(is_int(type_) or is_float(type_) for _, type_ in operands):
             return super()._lower_call_normal(fnty, expr, signature)
@@ -102,5 +110,3 @@ class CheckedLower(Lower):
         if getattr(function, "__module__", None) == math.__name__ and signature.return_type == types.float64:
             self.arithmetic.check_domain(result, [self.arithmetic.real(operand) for operand in operands])
         return result
-
-

@@ -18,8 +18,7 @@ from aurora.kernel.compiler import session
 from aurora.kernel.compiler.arithmetic import checked_sum
 from aurora.kernel.compiler.lowering import CheckedLower
 from aurora.kernel.compiler.words import MARK, refuse
-from aurora.kernel.faults import is_ours
-from aurora.model.reach import codes, is_platform
+from aurora.model.reach import codes, is_ours, is_platform
 
 _LOCATED = re.compile(f"{MARK}(?P<reason>[^\0]*)\1(?P<file>[^\0]*):(?P<line>\\d+)\0")
 _UNLOCATED = re.compile(f"{MARK}([^\0]*)\0")
@@ -42,7 +41,11 @@ def _is_namespace(value: Any) -> bool:
 def _usable(value: Any, name: str) -> Any:
     """What compiled code gets in place of a global."""
     owner = getattr(value, "__self__", None)
-    homes = [value.__name__] if inspect.ismodule(value) else [getattr(value, "__module__", ""), type(owner).__module__]
+    homes = (
+        [value.__name__]
+        if inspect.ismodule(value)
+        else [getattr(value, "__module__", ""), type(owner).__module__]
+    )
     if any(str(home).startswith("numpy.random") or home == "random" for home in homes):
         raise refuse(f"{name} is a random generator shared by all LPs; draw from self.rng")
     if value is super:
@@ -128,7 +131,9 @@ class Prepare(FunctionPass):
                 read = [var.name for var in inst.list_vars() if not (is_assign and var is inst.target)]
                 for flag in (flags[name] for name in read if name in flags):
                     check, at = scope.make_temp(inst.loc), inst.loc
-                    body.append(ir.Assign(ir.Global("<check>", session.dispatcher(_check_bound), at), check, at))
+                    body.append(
+                        ir.Assign(ir.Global("<check>", session.dispatcher(_check_bound), at), check, at)
+                    )
                     body.append(ir.Assign(ir.Expr.call(check, [flag], (), at), scope.make_temp(at), at))
                 body.append(inst)
                 if is_assign and inst.target.name in flags:
@@ -182,7 +187,9 @@ def _summary(error: Exception) -> str:
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     if ours := _UNLOCATED.search(text):
         return ours[1]
-    if missing := re.search(r"No implementation of function \S+<.*?>\S* found for signature:\s+>>> (.*)", text):
+    if missing := re.search(
+        r"No implementation of function \S+<.*?>\S* found for signature:\s+>>> (.*)", text
+    ):
         return f"there is no compiled form of {missing[1]}"
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in ")]
     return re.sub(r",? defined at .*", "", lines[0]) if lines else type(error).__name__

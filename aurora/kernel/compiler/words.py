@@ -12,7 +12,12 @@ from aurora.kernel.core.language import I64, offset
 from aurora.kernel.shapes import Shape, Shapes
 
 DOUBLE = ir.DoubleType()
-TYPES = {shapes.NONE: types.none, shapes.BOOL: types.boolean, shapes.INT: types.int64, shapes.FLOAT: types.float64}
+TYPES = {
+    shapes.NONE: types.none,
+    shapes.BOOL: types.boolean,
+    shapes.INT: types.int64,
+    shapes.FLOAT: types.float64,
+}
 MARK = "\0aurora:"
 
 
@@ -46,7 +51,9 @@ def shape_of(type_: Any, known: Shapes) -> Shape | None:
 def exact_float(context: Any, builder: Any, number: Any, message: str) -> Any:
     """An int64 as a double, which must be the same number."""
     result = builder.sitofp(number, DOUBLE)
-    with builder.if_then(builder.icmp_unsigned(">", builder.add(number, I64(1 << 53)), I64(1 << 54)), likely=False):
+    with builder.if_then(
+        builder.icmp_unsigned(">", builder.add(number, I64(1 << 53)), I64(1 << 54)), likely=False
+    ):
         too_large = builder.fcmp_ordered(">=", result, DOUBLE(2.0**63))
         back = builder.fptosi(builder.select(too_large, DOUBLE(0), result), I64)
         fail_if(context, builder, builder.icmp_signed("!=", back, number), OverflowError, message)
@@ -60,19 +67,29 @@ def to_words(context: Any, builder: Any, value: Any, type_: Any, wanted: Shape, 
         cls = getattr(given, "instance_class", None)
         if (len(given), cls.__name__ if cls else "") == (len(wanted.items), wanted.name.partition("#")[0]):
             names = getattr(given, "fields", range(len(given)))
-            parts = zip(cgutils.unpack_tuple(builder, value, len(given)), type_, wanted.items, names, strict=True)
+            parts = zip(
+                cgutils.unpack_tuple(builder, value, len(given)), type_, wanted.items, names, strict=True
+            )
             return [w for *part, name in parts for w in to_words(context, builder, *part, f"{place}.{name}")]  # type: ignore[call-arg]
     elif wanted == shapes.NONE and given == types.none:
         return []
     elif wanted == shapes.FLOAT and given == types.float64:
         return [builder.bitcast(value, I64)]
-    elif wanted in (shapes.INT, shapes.FLOAT) and isinstance(given, types.Integer | types.IntEnumMember | types.Boolean):
+    elif wanted in (shapes.INT, shapes.FLOAT) and isinstance(
+        given, types.Integer | types.IntEnumMember | types.Boolean
+    ):
         number = context.cast(builder, value, type_, types.int64)
         if given == types.uint64:
-            fail_if(context, builder, builder.icmp_signed("<", number, I64(0)), OverflowError, "integer overflow")
+            fail_if(
+                context, builder, builder.icmp_signed("<", number, I64(0)), OverflowError, "integer overflow"
+            )
         if wanted == shapes.INT:
             return [number]
-        return [builder.bitcast(exact_float(context, builder, number, f"{place} cannot hold this int exactly"), I64)]
+        return [
+            builder.bitcast(
+                exact_float(context, builder, number, f"{place} cannot hold this int exactly"), I64
+            )
+        ]
     elif wanted == shapes.BOOL and given == types.boolean:
         return [builder.zext(value, I64)]
     message = f"{place} holds {shapes.describe(wanted)}, but was given {name_of(given)}"
@@ -83,7 +100,11 @@ def to_words(context: Any, builder: Any, value: Any, type_: Any, wanted: Shape, 
 def name_of(type_: Any) -> str:
     """What a modeller would call a value of this type."""
     type_ = types.unliteral(type_)
-    for family, name in ((types.Float, "a float"), (types.Integer, "an int"), (types.UnicodeType, "a string")):
+    for family, name in (
+        (types.Float, "a float"),
+        (types.Integer, "an int"),
+        (types.UnicodeType, "a string"),
+    ):
         if isinstance(type_, family):
             return name
     return "a value that may be None" if isinstance(type_, types.Optional) else str(type_)
@@ -107,7 +128,9 @@ def load(context: Any, builder: Any, at: Any, type_: Any) -> Any:
 
 def _assemble(context: Any, builder: Any, places: Iterator[Any], type_: Any) -> Any:
     if isinstance(type_, types.BaseTuple):
-        return context.make_tuple(builder, type_, [_assemble(context, builder, places, item) for item in type_])
+        return context.make_tuple(
+            builder, type_, [_assemble(context, builder, places, item) for item in type_]
+        )
     if type_ == types.none:
         return context.get_dummy_value()
     word = builder.load(next(places))

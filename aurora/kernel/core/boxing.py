@@ -27,7 +27,9 @@ def flatten(kernel: Kernel, value: int, depth: int) -> bool:
         return True
     if cls == known.float_type or cls == known.float64_type:
         word = bits_of(cpython.PyFloat_AsDouble(value))
-    elif cls == known.int_type or cls == known.bool_type or cls == known.int64_type or cls == known.int32_type:
+    elif (
+        cls == known.int_type or cls == known.bool_type or cls == known.int64_type or cls == known.int32_type
+    ):
         word = cpython.PyLong_AsLongLong(value)
         if word == -1 and cpython.PyErr_Occurred():
             cpython.PyErr_Clear()

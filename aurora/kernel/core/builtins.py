@@ -41,7 +41,11 @@ def bind(signature: Signature, bound: Ptr[int], given: Ptr[int], count: int, key
         bound[i] = given[i] if i < count else signature.defaults[i]
     for k in range(cpython.PyTuple_Size(keywords) if keywords else 0):
         keyword, i = cpython.PyTuple_GetItem(keywords, k), signature.count - 1
-        while i >= count and keyword != signature.names[i] and cpython.PyUnicode_Compare(keyword, signature.names[i]):
+        while (
+            i >= count
+            and keyword != signature.names[i]
+            and cpython.PyUnicode_Compare(keyword, signature.names[i])
+        ):
             i -= 1
         if i < count:
             return False

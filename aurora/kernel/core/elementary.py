@@ -37,4 +37,8 @@ def exp(x: float) -> float:
         series = series * r + coefficient
     # Scaling in two steps reaches subnormal and infinite results.
     half = exponent >> 1
-    return (1.0 + (r + r * r * series)) * from_bits((half + 1023) << 52) * from_bits((exponent - half + 1023) << 52)
+    return (
+        (1.0 + (r + r * r * series))
+        * from_bits((half + 1023) << 52)
+        * from_bits((exponent - half + 1023) << 52)
+    )

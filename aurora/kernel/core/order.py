@@ -1,6 +1,6 @@
 """The order of events: comparing, sorting and a heap."""
 
-from aurora.kernel.core.language import native
+from aurora.kernel.core.language import address, native
 from aurora.kernel.core.machine import (
     as_event,
     as_ints,
@@ -14,7 +14,6 @@ from aurora.kernel.core.machine import (
     reserve,
     shift_down,
 )
-from aurora.kernel.core.language import address
 from aurora.kernel.layout import EVENT_SIZE, Buffer, Calendar, Event
 
 # A bin with more events than this is distributed again, so the insertion pass stays linear.

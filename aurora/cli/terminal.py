@@ -1,0 +1,105 @@
+"""What the commands share: their errors, their signals and their summary of a result."""
+
+import contextlib
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from aurora.grid.result import Result
+from aurora.grid.summary import Tally
+from aurora.host import system
+from aurora.host.config import Ini
+from aurora.model.errors import ModelError
+from aurora.protocol.core import GridError, log
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", "-c", help="An ini file. Default: the one named after this program, if it is here."
+    ),
+]
+MOST_STATISTICS_SHOWN = 40
+
+
+def application() -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        epilog=f"Detected System: {system.name()}",
+    )
+
+
+def read_config(program: str, given: Path | None, *sections: str) -> Ini:
+    own = Path(f"{program}.ini")
+    ini = Ini(given or (own if own.exists() else None))
+    ini.expect(*sections)
+    return ini
+
+
+@contextlib.contextmanager
+def command() -> Iterator[None]:
+    """Ends on a message and not a traceback, and cleans up after `kill` as after Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except (ModelError, GridError, ValueError, OSError) as error:
+        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def show_log() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+
+
+def free_folder(name: str) -> Path:
+    """A new folder under results/, so that no run overwrites another."""
+    safe = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)
+    folder, number = Path("results", safe), 1
+    while folder.exists() and any(folder.iterdir()):
+        number += 1
+        folder = Path("results", f"{safe}-{number}")
+    return folder
+
+
+def show_result(result: Result, folder: Path) -> None:
+    stats = result.stats
+    line = f"{result.events:,} events up to time {result.end_time:,g}"
+    if "seconds" in stats:
+        line += f", in {stats['seconds']:.1f} s ({result.events / stats['seconds']:,.0f} events/s)"
+    place = f"Clients used: {stats['clients_used']}; checkpoints: {stats['cuts']}"
+    print(
+        line, place if stats["clients_used"] else "Ran in this process", f"Digest: {result.digest}", sep="\n"
+    )
+
+    shown = list(result.summary.items())[:MOST_STATISTICS_SHOWN]
+    width = max((len(name) for name, _ in shown), default=0)
+    if shown:
+        print(f"\n{'':{width}}  {'mean':>11}  {'min':>11}  {'max':>11}")
+    for name, each in shown:
+        if isinstance(each, Tally):
+            note = f"{each.count:,} observations, std {each.std:.6g}"
+        else:
+            note = (
+                f"level of {each.lps:,} LPs; their total averages {each.total:.6g}, ends at {each.final:.6g}"
+            )
+        print(f"{name:{width}}  {each.mean:11.6g}  {each.min:11.6g}  {each.max:11.6g}  {note}")
+    if len(result.summary) > len(shown):
+        print(f"and {len(result.summary) - len(shown):,} more")
+
+    print(f"\nResults are in {folder}")
+    for name in result.tables:
+        print(f"  {result.tables.path(name).name}")
+    print("  result.json" if result.tables else "  result.json (the model recorded no Parquet tables)")

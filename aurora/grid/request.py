@@ -1,0 +1,111 @@
+"""What a caller has asked for, checked and turned into a program and a job for a grid."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from aurora.grid.progress import Progress, Watcher
+from aurora.grid.result import Report
+from aurora.grid.submitter import Job
+from aurora.kernel import compiled, native, shipping
+from aurora.kernel.faults import Failed
+from aurora.kernel.partition import MOST_UNITS, partition
+from aurora.kernel.program import Program, Settings
+from aurora.model.model import Model
+
+MOST_WORKERS = 1024
+UNITS_PER_CLIENT = 4
+STANDING_UNITS = 64
+# From this many LPs on, a model is spread from the start, as moving it later would cost more.
+LARGE_MODEL = 100_000
+
+
+@dataclass(frozen=True)
+class Request:
+    program: Program
+    report: Report
+    workers: int | None
+    units: int | None
+
+    def compile(self, watcher: Watcher) -> None:
+        """Here and first, so that mistakes show at once and workers on this machine find the code cached."""
+        if not native.is_core_cached():
+            start, until = self.program.settings.start, self.program.settings.until
+            watcher(Progress(start, start, until, 0, "the kernel to compile, once for this machine"))
+        native.core()
+        try:
+            compiled.compile_ahead(self.program)
+        except Failed as failure:
+            raise failure.fault.error() from None
+
+    @property
+    def is_large(self) -> bool:
+        return self.program.size >= LARGE_MODEL
+
+    def first_leases(self, clients: int) -> int:
+        """How many leases to start with, before anything has been measured."""
+        return self.workers or (clients if self.is_large and self.program.lookahead else 1)
+
+    def job(self, clients: int, leases: int | None = None) -> Job:
+        parts = partition(self.program, self.units or UNITS_PER_CLIENT * clients)
+        parcel = shipping.pack(self.program, parts)
+        return Job(
+            self.program, parts, parcel, self.report, leases or self.first_leases(clients), bool(self.workers)
+        )
+
+    def standing_job(self) -> Job:
+        return self.job(max(self.workers or 0, STANDING_UNITS // UNITS_PER_CLIENT))
+
+
+def check(
+    model: Model,
+    until: float = math.inf,
+    seed: int = 0,
+    workers: int | None = None,
+    units: int | None = None,
+    sync: str = "auto",
+    compile: bool = True,
+    grid: Any = None,
+    out: Any = None,
+    start: float = 0.0,
+    warmup: float | None = None,
+    sample_every: float | None = None,
+    trace: Iterable[int] = (),
+    progress: Any = False,
+) -> Request:
+    """Takes the arguments of aurora.run."""
+    if not isinstance(model, Model):
+        raise TypeError(f"aurora.run() needs an aurora.Model, not {model!r:.60}")
+    if sync not in ("auto", "conservative"):
+        raise ValueError(f'sync must be "auto" or "conservative", not {sync!r}')
+    if not (isinstance(progress, bool) or callable(progress)):
+        raise TypeError(f"progress must be True, False or a function, not {progress!r:.60}")
+    fewest = 0 if grid is None else 1
+    settings = Settings(
+        float(until),
+        str(_whole("seed", seed, -math.inf, math.inf)),
+        bool(compile),
+        # Adding zero turns -0.0 into 0.0.
+        float(start) + 0.0,
+        float(start if warmup is None else warmup),
+        None if sample_every is None else float(sample_every),
+        tuple(sorted({_whole("a traced LP", lp, 0, model.size - 1) for lp in trace})),
+    )
+    workers = None if workers is None else _whole("workers", workers, fewest, MOST_WORKERS)
+    units = None if units is None else _whole("units", units, 1, MOST_UNITS)
+    program = Program(model, settings)
+    # Only results that are kept need to say which run they are from.
+    identity = "" if out is None and grid is None else program.identity()
+    return Request(program, Report.of(program, identity), workers, units)
+
+
+def _whole(name: str, value: Any, least: float, most: float) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r:.60}") from None
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least:,} to {most:,}, not {number:,}")
+    return number
