@@ -67,9 +67,15 @@ class Engine:
         self._recorder = Recorder(kernel)
 
         self._units = [unit for unit, holder in enumerate(holders) if holder == lease]
-        self._where = ~np.array(holders, np.int64)[partition.unit_of]
-        self._ids = np.flatnonzero(self._where == ~lease).astype(np.int32)
-        kernel.where = memory.address(self._where)
+        self._routes = np.array([-1 if each == lease else each for each in holders], np.int16)[
+            partition.unit_of
+        ]
+        self._ids = np.flatnonzero(self._routes < 0).astype(np.int32)
+        self._where = np.zeros(program.size, np.int64)
+        kernel.where, kernel.routes = (
+            memory.address(self._where),
+            memory.address(self._routes if any(holders) else None),
+        )
         is_plain = any(sort.row is None for sort in program.sorts)
         self._populate(Bridge(program, block, self._recorder) if is_plain else None)
         self._entries = memory.array_of(Entry, 0)
@@ -101,6 +107,7 @@ class Engine:
             )
             memory.headers(population.rows)["sort"] = 2 * index + np.isin(ids, program.settings.trace)
             self._populations.append(population)
+            self._kernel.row_reach = max(self._kernel.row_reach, min(population.rows.shape[1], 128) - 1)
 
     @property
     def events(self) -> int:

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import Annotated
 
-from aurora.kernel.structs import I32, INLINE, Ptr, Struct, size_of
+from aurora.kernel.structs import I16, I32, INLINE, Ptr, Struct, size_of
 
 # An event's rank is its generation above its priority, which is biased so that ranks sort as keys do.
 GENERATION_SHIFT = 32
@@ -111,6 +111,9 @@ class Calendar(Struct):
     buckets: Bucket
     occupied: Ptr[int]
     spare: Chunk
+    # The latest block that chunks were cut from. Each starts with the address of the one before.
+    slab: int
+    slab_size: int
     count: int
     run: Annotated[Buffer, INLINE]
     scratch: Annotated[Buffer, INLINE]
@@ -179,12 +182,16 @@ class Kernel(Struct):
     horizon_rank: int
     size: int
     lookahead: float
-    # For each LP, the address of its row, or else the complement of the outbox that reaches it.
+    # For each LP, the address of its row, or 0 if another lease holds it.
     where: Ptr[int]
+    # For each LP, its outbox, or -1 if it is held here; null if all are. It is small, to stay in the cache.
+    routes: Ptr[I16]
     entries: Entry
     kinds: int
     sorts: int
     handled: int
+    # How far into a row to prefetch.
+    row_reach: int
     calendar: Annotated[Calendar, INLINE]
     links: Annotated[Links, INLINE]
     outboxes: Outbox

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
 
+I16 = Annotated[int, "i16"]
 I32 = Annotated[int, "i32"]
 # Marks a struct that lies inside another one, where otherwise the field is a pointer to it.
 INLINE = "inline"

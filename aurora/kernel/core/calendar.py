@@ -8,9 +8,10 @@ tick is already open goes into a small heap, `late`.
 
 import math
 
-from aurora.kernel.core.language import address, export, native, pointer_to
+from aurora.kernel.core.language import address, export, inline, native, pointer_to
 from aurora.kernel.core.machine import (
     INFINITY,
+    apart,
     as_event,
     as_words,
     bit_length,
@@ -18,9 +19,11 @@ from aurora.kernel.core.machine import (
     free,
     memcpy,
     memset,
+    prefer_huge_pages,
     prefetch,
     release,
     resize,
+    seldom,
     trailing_zeros,
 )
 from aurora.kernel.core.order import before, heap_pop, heap_push, sort_scratch
@@ -34,6 +37,8 @@ LAST_TICK = 1 << 61
 CHUNK_EVENTS = 32
 CHUNK_HEADER, BUCKET_SIZE = size_of(Chunk), size_of(Bucket)
 CHUNK_SIZE = CHUNK_HEADER + CHUNK_EVENTS * EVENT_SIZE
+
+LARGEST_SLAB = 8 << 20
 
 as_chunk = pointer_to(Chunk)
 as_bucket = pointer_to(Bucket)
@@ -56,12 +61,23 @@ def events_of(chunk: Chunk) -> Event:
 
 
 @native
+def add_slab(calendar: Calendar) -> None:
+    seldom()
+    size = calendar.slab_size = min(max(2 * calendar.slab_size, 32 * CHUNK_SIZE), LARGEST_SLAB)
+    slab = resize(0, size)
+    if size > LARGEST_SLAB // 4:
+        prefer_huge_pages(slab, size)
+    as_words(slab)[0], calendar.slab = calendar.slab, slab
+    for at in range(slab + size - CHUNK_SIZE, slab + 8, -CHUNK_SIZE):
+        as_chunk(at).next, calendar.spare = calendar.spare, as_chunk(at)
+
+
+@native
 def new_chunk(calendar: Calendar, following: Chunk) -> Chunk:
+    if address(calendar.spare) == 0:
+        add_slab(calendar)
     chunk = calendar.spare
-    if address(chunk):
-        calendar.spare = chunk.next
-    else:
-        chunk = as_chunk(resize(0, CHUNK_SIZE))
+    calendar.spare = chunk.next
     chunk.next, chunk.count = following, CHUNK_EVENTS
     return chunk
 
@@ -74,26 +90,33 @@ def recycle(calendar: Calendar, chunk: Chunk) -> Chunk:
     return following
 
 
-@native
+@inline
 def tick_of(calendar: Calendar, time: float) -> int:
     ticks = (time - calendar.origin) * calendar.ticks_per_time
-    return int(max(ticks, -1.0)) if ticks < LAST_TICK else LAST_TICK
+    return int(ticks) if 0.0 <= ticks < LAST_TICK else -1 if ticks < 0.0 else LAST_TICK
 
 
 @native
+def add_chunk(calendar: Calendar, index: int) -> None:
+    apart()
+    bucket = calendar.buckets[index]
+    bucket.chunk = new_chunk(calendar, bucket.chunk)
+    calendar.occupied[index >> 6] |= 1 << (index & 63)
+
+
+@inline
 def append(calendar: Calendar, index: int, time: float) -> Event:
     """Room for one more event in a bucket."""
     bucket = calendar.buckets[index]
     used = bucket.count & (CHUNK_EVENTS - 1)
     if used == 0:
-        bucket.chunk = new_chunk(calendar, bucket.chunk)
-        calendar.occupied[index >> 6] |= 1 << (index & 63)
+        add_chunk(calendar, index)
     bucket.count += 1
     bucket.earliest = time if time < bucket.earliest else bucket.earliest
     return events_of(bucket.chunk)[used]
 
 
-@native
+@inline
 def room_for(calendar: Calendar, time: float) -> Event:
     """Where to write an event for that time, or null if it must go through `insert`."""
     tick = tick_of(calendar, time)
@@ -146,6 +169,7 @@ def insert_all(calendar: Calendar, chunk: Chunk) -> None:
 @native
 def gather_open(calendar: Calendar) -> None:
     """Move the events of the run and of the late heap to the scratch."""
+    apart()
     size = address(calendar.end) - address(calendar.cursor)
     memcpy(extend(calendar.scratch, size), address(calendar.cursor), size)
     memcpy(extend(calendar.scratch, calendar.late.size), calendar.late.data, calendar.late.size)
@@ -185,6 +209,7 @@ def occupancy(calendar: Calendar) -> float:
 
 @native
 def renumber(calendar: Calendar, origin: float, ticks_per_time: float) -> None:
+    apart()
     everything = drain(calendar)
     calendar.origin, calendar.ticks_per_time = origin, min(max(ticks_per_time, 1e-300), 1e300)
     calendar.base, calendar.opened = 0, -1
@@ -210,6 +235,7 @@ def open_next(calendar: Calendar, limit: float) -> None:
 
     Opening buckets ahead of need would send every input from other leases to the late heap.
     """
+    apart()
     while True:
         index = first_bucket(calendar)
         if index < 0:
@@ -240,7 +266,7 @@ def open_next(calendar: Calendar, limit: float) -> None:
             return
 
 
-@native
+@inline
 def front(calendar: Calendar, limit: float) -> Event:
     """The earliest event, or null if it is in a bucket that starts after `limit`."""
     left = address(calendar.end) - address(calendar.cursor)
@@ -259,7 +285,7 @@ def front(calendar: Calendar, limit: float) -> Event:
     return calendar.cursor
 
 
-@native
+@inline
 def pop(calendar: Calendar, event: Event) -> None:
     """Remove the event that `front` returned."""
     calendar.count -= 1
@@ -288,10 +314,10 @@ def earliest_rank(calendar: Calendar) -> int:
 @native
 def close_calendar(calendar: Calendar) -> None:
     """Free an empty calendar."""
-    while address(calendar.spare):
-        chunk = calendar.spare
-        calendar.spare = chunk.next
-        free(address(chunk))
+    while calendar.slab:
+        slab = calendar.slab
+        calendar.slab = as_words(slab)[0]
+        free(slab)
     free(address(calendar.buckets))
     free(address(calendar.occupied))
     release(calendar.bins)

@@ -10,7 +10,7 @@ from decimal import Context, Decimal, localcontext
 import numpy as np
 
 from aurora.kernel.core.elementary import exp, log
-from aurora.kernel.core.language import export, native
+from aurora.kernel.core.language import export, inline, native
 from aurora.kernel.core.machine import (
     INFINITY,
     below,
@@ -19,6 +19,7 @@ from aurora.kernel.core.machine import (
     plus,
     remainder,
     rotate,
+    seldom,
     shift_down,
     times,
     times_high,
@@ -54,7 +55,7 @@ def seed_stream(lp: Header, lp_id: int, seed_low: int, seed_high: int) -> None:
     lp.rng_high = mix(mix(mix(seed_high, lp_id), seed_low), lp_id) | 1
 
 
-@native
+@inline
 def next_bits(lp: Header) -> int:
     low, high = lp.rng_low, lp.rng_high
     bits = plus(rotate(plus(low, high), 17), low)
@@ -74,6 +75,16 @@ def random(kernel: Kernel) -> float:
 
 
 @native
+def exponential_edge(kernel: Kernel, layer: int, x: float) -> float:
+    """For a point that may lie outside the curve: the draw, or -1 to try again."""
+    seldom()
+    if layer == 0:
+        return float(EXPONENTIAL_WIDTH[1]) - log(1.0 - random(kernel))
+    floor, ceiling = EXPONENTIAL_HEIGHT[layer], EXPONENTIAL_HEIGHT[layer + 1]
+    return x if floor + random(kernel) * (ceiling - floor) < exp(-x) else -1.0
+
+
+@inline
 def unit_exponential(kernel: Kernel) -> float:
     while True:
         bits = next_bits(kernel.lp)
@@ -81,10 +92,8 @@ def unit_exponential(kernel: Kernel) -> float:
         x: float = fraction(bits) * EXPONENTIAL_WIDTH[layer]
         if x < EXPONENTIAL_WIDTH[layer + 1]:
             return x
-        if layer == 0:
-            return float(EXPONENTIAL_WIDTH[1]) - log(1.0 - random(kernel))
-        floor, ceiling = EXPONENTIAL_HEIGHT[layer], EXPONENTIAL_HEIGHT[layer + 1]
-        if floor + random(kernel) * (ceiling - floor) < exp(-x):
+        x = exponential_edge(kernel, layer, x)
+        if x >= 0.0:
             return x
 
 

@@ -13,7 +13,7 @@ from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
 
-from aurora.kernel.structs import I32, Ptr, Struct, c_type, inlined, members, size_of
+from aurora.kernel.structs import I16, I32, Ptr, Struct, c_type, inlined, members, size_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = TypeVar("P")
@@ -41,7 +41,13 @@ register_model(Pointer)(models.OpaqueModel)
 
 
 def type_of(annotation: Any) -> Any:
-    scalars = {int: types.int64, float: types.float64, bool: types.boolean, I32: types.int32}
+    scalars = {
+        int: types.int64,
+        float: types.float64,
+        bool: types.boolean,
+        I16: types.int16,
+        I32: types.int32,
+    }
     if annotation in (None, type(None)):
         return types.none
     return scalars.get(annotation) or Pointer(inlined(annotation) or annotation)
@@ -52,17 +58,22 @@ def signature_of(function: Callable[..., Any]) -> Any:
     return type_of(hints.pop("return"))(*map(type_of, hints.values()))
 
 
-def native(function: F) -> F:
+def native(function: F, **extra: bool) -> F:
     """Compile a function of the core, for exactly the types that it is annotated with."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "error_model": "numpy"}
-    dispatcher = numba.njit(**options)(function)
+    dispatcher = numba.njit(**options, **extra)(function)
     FUNCTIONS.append((dispatcher, signature_of(function)))
     return typing.cast(F, dispatcher)
 
 
+def inline(function: F) -> F:
+    """As `native`, for the path that every event takes."""
+    return native(function, forceinline=True)
+
+
 def export(function: F) -> F:
-    """As `native`, and give it a C symbol, for the engine and compiled handlers to call."""
-    dispatcher = native(function)
+    """As `inline`, and give it a C symbol, for the engine and compiled handlers to call."""
+    dispatcher = inline(function)
     EXPORTS[function.__name__] = FUNCTIONS[-1]
     return dispatcher
 

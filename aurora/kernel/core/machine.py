@@ -1,6 +1,7 @@
 """Machine instructions, the C allocator and growing buffers."""
 # mypy: disable-error-code="empty-body"
 
+import mmap
 from typing import Any
 
 from llvmlite import ir
@@ -10,6 +11,8 @@ from aurora.kernel.layout import Buffer, Event, Header
 from aurora.kernel.structs import I32, Ptr
 
 INFINITY = float("inf")
+# Zero where the system has no such advice, and then the call is not compiled.
+HUGE_PAGE_ADVICE: int = getattr(mmap, "MADV_HUGEPAGE", 0)
 
 as_event = pointer_to(Event)
 as_header = pointer_to(Header)
@@ -59,6 +62,21 @@ def _call_pointer(builder: Any, function: Any, *arguments: Any) -> Any:
     return builder.call(builder.inttoptr(function, prototype.as_pointer()), arguments)
 
 
+def _mark_cold(builder: Any) -> None:
+    builder.function.attributes.add("cold")
+    builder.function.attributes.add("noinline")
+
+
+@instruction(_mark_cold)
+def seldom() -> None:
+    """Keeps the function that calls it out of its callers, whose common case it would slow."""
+
+
+@instruction(lambda builder: builder.function.attributes.add("noinline"))
+def apart() -> None:
+    """As `seldom`, for a function that has much to do when it is called."""
+
+
 @instruction(_times_high)
 def times_high(a: int, b: int) -> int: ...
 @instruction(_prefetch)
@@ -79,6 +97,17 @@ def memset(target: int, byte: I32, size: int) -> int: ...
 def abort() -> None: ...
 
 
+@extern
+def madvise(start: int, size: int, advice: I32) -> I32: ...
+
+
+@native
+def prefer_huge_pages(start: int, size: int) -> None:
+    """A calendar writes all over its memory, and with small pages most of those writes miss the TLB."""
+    if HUGE_PAGE_ADVICE:
+        madvise((start + 4095) & ~4095, size - 4096, HUGE_PAGE_ADVICE)
+
+
 @native
 def resize(old: int, size: int) -> int:
     """Like realloc. With no memory the process ends, as it would at the hands of the system."""
@@ -89,11 +118,17 @@ def resize(old: int, size: int) -> int:
 
 
 @native
+def grow(buffer: Buffer, size: int) -> None:
+    seldom()
+    buffer.capacity = max(size, 2 * buffer.capacity, 256)
+    buffer.data = resize(buffer.data, buffer.capacity)
+
+
+@native
 def reserve(buffer: Buffer, size: int) -> int:
     """Make room for `size` bytes in all, and return where they start."""
     if size > buffer.capacity:
-        buffer.capacity = max(size, 2 * buffer.capacity, 256)
-        buffer.data = resize(buffer.data, buffer.capacity)
+        grow(buffer, size)
     return buffer.data
 
 

@@ -2,6 +2,7 @@
 
 from aurora.kernel.core.language import address, native
 from aurora.kernel.core.machine import (
+    apart,
     as_event,
     as_ints,
     as_words,
@@ -83,6 +84,7 @@ def sort_scratch(calendar: Calendar) -> None:
 
     Each distribution settles at least five bits of the key, so the cost is linear whatever the times.
     """
+    apart()
     count = calendar.scratch.size // EVENT_SIZE
     run = as_event(reserve(calendar.run, calendar.scratch.size))
     scratch = as_event(calendar.scratch.data)
@@ -108,6 +110,7 @@ def sort_scratch(calendar: Calendar) -> None:
 
 @native
 def heap_push(heap: Buffer, event: Event) -> None:
+    apart()
     i = heap.size // EVENT_SIZE
     extend(heap, EVENT_SIZE)
     events = as_event(heap.data)
@@ -119,6 +122,7 @@ def heap_push(heap: Buffer, event: Event) -> None:
 
 @native
 def heap_pop(heap: Buffer) -> None:
+    apart()
     heap.size -= EVENT_SIZE
     count = heap.size // EVENT_SIZE
     events = as_event(heap.data)

@@ -4,7 +4,7 @@ A cancelled event stays in the calendar, and is known there by its absence from 
 """
 
 from aurora.kernel.core.language import native
-from aurora.kernel.core.machine import as_words, free, memset, mix, reserve
+from aurora.kernel.core.machine import apart, as_words, free, memset, mix, reserve
 from aurora.kernel.layout import COUNT_SHIFT, Event, Kernel
 from aurora.kernel.structs import Ptr
 
@@ -48,6 +48,7 @@ def grow_pending(kernel: Kernel) -> None:
 
 @native
 def remember(kernel: Kernel, lp: int, count: int) -> None:
+    apart()
     kernel.pending_count += 1
     if 2 * PAIR * kernel.pending_count > kernel.pending.size:
         grow_pending(kernel)
@@ -58,6 +59,7 @@ def remember(kernel: Kernel, lp: int, count: int) -> None:
 @native
 def forget(kernel: Kernel, lp: int, count: int) -> bool:
     """Remove a pair if it is there, and close the gap in its run of probes."""
+    apart()
     gap = index = find(kernel, lp, count)
     if pair_at(kernel, gap)[0] == 0:
         return False

@@ -1,10 +1,12 @@
 """Reporting a broken rule. Whoever calls the core looks at `kernel.rule` afterwards."""
 
 from aurora.kernel.core.language import native
+from aurora.kernel.core.machine import seldom
 from aurora.kernel.layout import Kernel
 
 
 @native
 def broken(kernel: Kernel, rule: int, culprit: int, given: float, wanted: float) -> int:
+    seldom()
     kernel.rule, kernel.culprit, kernel.given, kernel.wanted = rule, culprit, given, wanted
     return 0

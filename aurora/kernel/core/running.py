@@ -3,7 +3,7 @@
 from aurora.kernel.core.calendar import LAST_TICK, front, occupancy, pop, renumber
 from aurora.kernel.core.draws import seed_stream
 from aurora.kernel.core.language import address, export, native
-from aurora.kernel.core.machine import as_header, bits_of, call_pointer, mix, plus, prefetch, times
+from aurora.kernel.core.machine import as_header, bits_of, call_pointer, mix, plus, prefetch, seldom, times
 from aurora.kernel.core.pending import forget, is_cancelled
 from aurora.kernel.core.transfer import free_payload
 from aurora.kernel.layout import (
@@ -52,6 +52,7 @@ def visit(kernel: Kernel, ids: Ptr[I32], end: int, hook: int) -> int:
 @native
 def review(kernel: Kernel) -> None:
     """Fit the width of the buckets to the recent rate of events, seldom enough to cost little."""
+    seldom()
     calendar, now = kernel.calendar, kernel.event.time
     elapsed = now - kernel.reviewed_time
     if elapsed > 0.0:
@@ -84,7 +85,8 @@ def run_events(kernel: Kernel, budget: int) -> int:
             prefetch(address(kernel.where) + 8 * calendar.cursor[16].target)
             row = kernel.where[calendar.cursor[8].target]
             prefetch(row)
-            prefetch(row + 56)
+            prefetch(row + (kernel.row_reach >> 1))
+            prefetch(row + kernel.row_reach)
 
         current[0] = event
         lp = kernel.lp = as_header(kernel.where[event.target])

@@ -1,7 +1,7 @@
 """The rules of sending and cancelling, for compiled and plain classes alike."""
 
 from aurora.kernel.core.calendar import insert, room_for
-from aurora.kernel.core.language import address, export, native
+from aurora.kernel.core.language import address, export, inline, native
 from aurora.kernel.core.machine import as_event, below
 from aurora.kernel.core.pending import forget, grow_pending, remember
 from aurora.kernel.core.rules import broken
@@ -33,7 +33,7 @@ def link_lookahead(kernel: Kernel, to: int) -> float:
     return links.lookaheads[low] if address(links.lookaheads) else kernel.lookahead
 
 
-@native
+@inline
 def schedule(
     kernel: Kernel, to: int, when: float, is_delay: bool, priority: int, kind: int, first: int, second: int
 ) -> int:
@@ -62,14 +62,14 @@ def schedule(
     count = kernel.lp.sends
     kernel.lp.sends = count + 1
 
-    place = kernel.where[to]
-    room = room_for(kernel.calendar, time) if place >= 0 else as_event(0)
+    route = kernel.routes[to] if address(kernel.routes) else -1
+    room = room_for(kernel.calendar, time) if route < 0 else as_event(0)
     event = room if address(room) else kernel.draft
     event.time, event.rank = time, generation << GENERATION_SHIFT | priority + PRIORITY_BIAS
     event.sender, event.target, event.serial = sender, to, count << COUNT_SHIFT | kind
     event.first, event.second = first, second
-    if place < 0:
-        post(kernel.outboxes[~place], event)
+    if route >= 0:
+        post(kernel.outboxes[route], event)
     else:
         own_payload(event)
         if address(room) == 0:

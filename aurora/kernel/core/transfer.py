@@ -2,7 +2,7 @@
 
 from aurora.kernel.core.calendar import close_calendar, drain, events_of, insert, recycle
 from aurora.kernel.core.language import address, export, native
-from aurora.kernel.core.machine import as_event, extend, free, memcpy, release, resize
+from aurora.kernel.core.machine import apart, as_event, extend, free, memcpy, release, resize
 from aurora.kernel.core.pending import is_cancelled, remember
 from aurora.kernel.layout import COUNT_SHIFT, EVENT_SIZE, KIND_MASK, SPILLED, Event, Kernel, Outbox
 from aurora.kernel.structs import I32, Ptr
@@ -47,6 +47,7 @@ def post(outbox: Outbox, event: Event) -> None:
 @native
 def sweep(kernel: Kernel, action: int, outboxes: Outbox, outbox_of: Ptr[I32]) -> None:
     """Pass over all pending events, dropping the cancelled ones."""
+    apart()
     chunk = drain(kernel.calendar)
     while address(chunk):
         for i in range(chunk.count):
@@ -77,7 +78,7 @@ def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_coun
         event[0] = as_event(at)
         at += EVENT_SIZE
         kind = event.serial & KIND_MASK
-        if kind >= kind_count or not 0 <= event.target < kernel.size or kernel.where[event.target] < 0:
+        if kind >= kind_count or not 0 <= event.target < kernel.size or kernel.where[event.target] == 0:
             return False
         event.serial = event.serial >> COUNT_SHIFT << COUNT_SHIFT | kinds[kind]
         if event.serial & SPILLED:
