@@ -128,9 +128,8 @@ def main():
     table("Default settings", scenarios, facts)
 
     if "large" in scenarios and psutil.LINUX:
-        print(
-            f"\nPeak memory on large: {peak_memory(command('aurora', 'large', COMPILED['large'], {})):.0f} MiB"
-        )
+        peak = peak_memory(command("aurora", "large", COMPILED["large"], {}))
+        print(f"\nPeak memory on large: {peak:.0f} MiB")
     print(f"A tiny script, warm: {start_up(0):.2f} s in-process, {start_up(2):.2f} s on two workers")
 
 

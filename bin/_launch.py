@@ -23,7 +23,7 @@ def set_up(extra):
 
     if is_ready():
         return
-    # Several programs may be started at once. SQLite has a lock that works everywhere and dies with its holder.
+    # Several programs may start at once. SQLite's lock works everywhere, and dies with its holder.
     with contextlib.closing(sqlite3.connect(ROOT / ".venv.lock", timeout=3600)) as lock:
         lock.execute("BEGIN EXCLUSIVE")
         if is_ready():

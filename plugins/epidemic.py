@@ -66,7 +66,7 @@ def build(
     infectious_days: float = 5.0,
     first_cases: int = 20,
 ) -> aurora.Model:
-    """Each person knows `contacts` others on average: the nearest on a ring, but for a share who are anywhere."""
+    """A person's `contacts` are the nearest on a ring, but for a share who may be anywhere."""
     model = aurora.Model(lookahead=LATENT_DAYS)
     ids = np.arange(people)
     model.add(

@@ -72,7 +72,8 @@ def run(
             package, plain, until=until, seed=seed, workers=workers, units=units, grid=grid, out=out
         )
         folder = Path(given.get("out") or free_folder(package.name))
-        show_result(running.run(**given | {"out": folder, "progress": True}), folder)
+        given.update(out=folder, progress=True)
+        show_result(running.run(**given), folder)
 
 
 @simpkg_upload.command(epilog=simpkg_upload.info.epilog)

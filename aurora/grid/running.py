@@ -84,7 +84,8 @@ def run(
 
 def upload(run_id: str, broker: BrokerAddress, arguments: dict[str, Any]) -> None:
     """Leave a run with a standing grid. The arguments are those of `run`."""
-    request = check(**arguments | {"grid": broker})
+    arguments = arguments | {"grid": broker}
+    request = check(**arguments)
     request.compile(lambda _: None)
     with connection.standing(broker) as grid:
         grid.do(grid.submitter.submit(secrets.token_hex(8), run_id, request.standing_job()))

@@ -107,7 +107,7 @@ class Loop:
         while frame.more:
             frame = self._server.recv(copy=False)
         try:
-            envelope = wire.decode(frame.buffer, Role(frame.get("User-Id")))  # type: ignore[arg-type]
+            envelope = wire.decode(frame.buffer, Role(frame.get("User-Id")))
         except wire.Unacceptable as error:
             self._send(peer, error.answer)
         else:

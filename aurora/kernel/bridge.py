@@ -50,8 +50,9 @@ class Bridge:
         kernel.learn, kernel.complain = map(id, self._callbacks)
         kernel.bound, kernel.arguments, kernel.words = (memory.address(self._space[at:]) for at in (0, 4, 8))
         # One generator serves all LPs, because it draws from the stream of whichever is running.
-        self.rng: Any = Rng()
-        self.rng._kernel, self.rng._links = block, program.links
+        rng: Any = Rng()
+        rng._kernel, rng._links = block, program.links
+        self.rng: Rng = rng
 
     def make(self, cls: type[LP], ids: list[int]) -> list[LP]:
         objects: list[Any] = [object.__new__(cls) for _ in ids]

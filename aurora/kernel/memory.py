@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aurora.kernel.layout import Cell, Header
-from aurora.kernel.structs import Struct, c_type
+from aurora.kernel.structs import c_type
 
 HEADER: np.dtype[Any] = np.dtype(c_type(Header))
 CELL: np.dtype[Any] = np.dtype(c_type(Cell))
@@ -24,7 +24,7 @@ def contents(buffer: Any) -> bytes:
     return bytes((ctypes.c_char * buffer.size).from_address(buffer.data)) if buffer.size else b""
 
 
-def array_of(struct: type[Struct], count: int) -> Any:
+def array_of(struct: type, count: int) -> Any:
     return (c_type(struct) * count)()
 
 

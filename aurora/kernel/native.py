@@ -27,7 +27,7 @@ from aurora.kernel.structs import c_type
 
 PREFIX = "aurora."
 CORE = "core"
-C_TYPES = {"i": ctypes.c_int64, "f": ctypes.c_double}
+C_TYPES: dict[str, Any] = {"i": ctypes.c_int64, "f": ctypes.c_double}
 
 # LLVM's global state is not safe for threads.
 LOCK = threading.RLock()

@@ -73,9 +73,10 @@ def _metis(links: Links, block_of: np.ndarray, block_count: int, units: int) -> 
     weights = np.ones(len(sources))
     if links.lookaheads is not None:
         # Cutting a short link narrows every window, so those are the dearest to cut.
-        typical = np.median(links.lookaheads[(links.lookaheads > 0) & (links.lookaheads < np.inf)], axis=None)
-        with np.errstate(all="ignore"):
-            weights = np.clip(np.nan_to_num(typical / links.lookaheads[chosen], nan=1.0), 1, 1000)
+        lookaheads = links.lookaheads[chosen]
+        usual = lookaheads[(lookaheads > 0) & (lookaheads < np.inf)]
+        longest = min(usual.max(), 1000 * usual.min()) if usual.size else 1.0
+        weights = longest / np.clip(lookaheads, longest / 1000, longest)
     between = sources != targets
     both_ways = np.concatenate([(sources << 32 | targets)[between], (targets << 32 | sources)[between]])
     edges, edge_of = np.unique(both_ways, return_inverse=True)

@@ -114,7 +114,9 @@ def _find(name: str) -> importlib.machinery.ModuleSpec | None:
     parent = _find(package) if package else None
     if package and not (parent and parent.submodule_search_locations):
         return None
-    spec = importlib.machinery.PathFinder.find_spec(name, parent and parent.submodule_search_locations)
+    spec = importlib.machinery.PathFinder.find_spec(
+        name, parent.submodule_search_locations if parent else None
+    )
     return spec if spec and (spec.origin is None or is_local_file(spec.origin)) else None
 
 

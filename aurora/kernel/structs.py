@@ -32,17 +32,17 @@ class Struct:
         def __setitem__(self, index: int, value: Self) -> None: ...
 
 
-def inlined(annotation: Any) -> type[Struct] | None:
+def inlined(annotation: Any) -> type | None:
     return typing.get_args(annotation)[0] if INLINE in getattr(annotation, "__metadata__", ()) else None
 
 
 @functools.cache
-def members(struct: type[Struct]) -> dict[str, Any]:
+def members(struct: type) -> dict[str, Any]:
     return typing.get_type_hints(struct, include_extras=True)
 
 
 @functools.cache
-def c_type(struct: type[Struct]) -> Any:
+def c_type(struct: type) -> Any:
     """The struct as ctypes sees it, with every pointer as a plain address."""
     fields = []
     for name, annotation in members(struct).items():
@@ -52,5 +52,5 @@ def c_type(struct: type[Struct]) -> Any:
     return type(struct.__name__, (ctypes.Structure,), {"_fields_": fields})
 
 
-def size_of(struct: type[Struct]) -> int:
+def size_of(struct: type) -> int:
     return ctypes.sizeof(c_type(struct))

@@ -99,7 +99,8 @@ class Table:
                 values.append(convert(value))
             except (TypeError, ValueError, OverflowError, struct.error):
                 raise BrokenRule(
-                    f"{self.name}.{column} is a column of {self.columns[column]}, and cannot hold {value!r:.60}"
+                    f"{self.name}.{column} is a column of {self.columns[column]}, "
+                    f"and cannot hold {value!r:.60}"
                 ) from None
         return values
 

@@ -1,4 +1,4 @@
-"""The broker names the master proxy. Each new master gets a higher term, which is on disk before it is told."""
+"""The broker names the master proxy. Each new one's term is higher, and on disk before it is told."""
 
 import math
 

@@ -198,12 +198,12 @@ class Conductor:
         epoch, entry = self.epoch, self.entry
         assert epoch is not None
         if part.cut <= epoch.cuts_committed:
-            return None
+            return
         by_lease = epoch.saved.setdefault(part.cut, {})
         by_lease[part.lease.number] = part
         # Each lease reports its cuts in order, so they complete in order.
         if len(by_lease) < len(epoch.clients):
-            return None
+            return
         parts = [each for _, each in sorted(epoch.saved.pop(part.cut).items())]
         floor = entry.cut.reached if entry.cut else entry.package.start
         chunks = [Chunk(max(chunk.since, floor), chunk.blob) for each in parts for chunk in each.chunks]
@@ -214,11 +214,13 @@ class Conductor:
             epoch.events + sum(each.events for each in parts),
         )
         if failures := [each.failure for each in parts if each.failure]:
-            return self.end(Outcome(fault=min(failures, key=lambda failure: failure.order).fault))
+            self.end(Outcome(fault=min(failures, key=lambda failure: failure.order).fault))
+            return
 
         entry.cut = Cut(entry.epoch, part.cut, reached, events, [blob for _, blob in sorted(states.items())])
         if part.final:
-            return self.end(Outcome(reached, events, [each.final for each in parts if each.final]), chunks)
+            self.end(Outcome(reached, events, [each.final for each in parts if each.final]), chunks)
+            return
         entry.stats.cuts += 1
         epoch.cuts_committed, self._crashes = part.cut, 0
         self._cut_cost_seconds = max(each.seconds for each in parts)

@@ -80,7 +80,8 @@ def _send(name: str, owner: Self, to: Any, when: Any, payload: Any, priority: An
     shape = words.shape_of(payload, owner.known)
     if shape is None:
         raise refuse(
-            f"a payload is None, a number, or a NamedTuple or tuple of them, and this is {words.name_of(payload)}"
+            "a payload is None, a number, or a NamedTuple or tuple of them, "
+            f"and this is {words.name_of(payload)}"
         )
 
     def emit(context: Any, builder: Any, lp: Any, *values: Any) -> Any:
@@ -209,7 +210,7 @@ def _item(context: Any, builder: Any, value: Any, type_: Any, index: Any) -> Any
 def _weighted(context: Any, builder: Any, kernel: Any, count: Any, weights: Any, type_: Any) -> Any:
     if isinstance(type_, types.BaseTuple):
         pairs = zip(cgutils.unpack_tuple(builder, weights, len(type_)), type_, strict=True)
-        data = [builder.bitcast(as_float(context, builder, *pair, "a weight"), I64) for pair in pairs]  # type: ignore[call-arg]
+        data = [builder.bitcast(as_float(context, builder, *pair, "a weight"), I64) for pair in pairs]
         return call_core(
             context, builder, "weighted", kernel, count, words.on_stack(builder, data), I64(len(data))
         )

@@ -201,7 +201,7 @@ def assign(context: Any, builder: Any, owner: Self, lp: Any, name: str, value: A
     if isinstance(field, Value):
         words.store(builder, at, words.to_words(context, builder, value, type_, field.shape, where))
     elif isinstance(field, Array) and type_ == _attribute(owner, name):
-        # `self.counts += 1` assigns the array to itself. Any other would be shared in Python, and copied here.
+        # `self.counts += 1` assigns the array to itself. Python would share any other, not copy it.
         array = context.make_array(type_)(context, builder, value)
         differences = [builder.icmp_unsigned("!=", builder.bitcast(array.data, ADDRESS), at)]
         for length, wanted in zip(cgutils.unpack_tuple(builder, array.shape), field.shape, strict=True):

@@ -1,7 +1,6 @@
 """Numba's lowering, with our methods, our checks, and a note of the line at which a handler fails."""
 
 import math
-import operator
 from typing import Any
 
 from llvmlite import ir as llvm
@@ -54,6 +53,7 @@ class CheckedLower(Lower):
                 )
 
     def _check_stored(self, container: Any, value: tuple[Any, Any]) -> None:
+        """Check a value on its way into an array of ints."""
         item = container.dtype if isinstance(container, types.Array | types.List) else None
         if not isinstance(item, types.Integer):
             return
@@ -72,9 +72,6 @@ class CheckedLower(Lower):
 
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
         left, right = self.operand(expr.lhs), self.operand(expr.rhs)
-        if expr.op == "inplace_binop" and isinstance(left[1], types.Array):
-            is_divided = op is operator.itruediv
-            self._check_stored(left[1], (None, types.float64) if is_divided else right)
         result = self.arithmetic.binary(op, left, right, resty)
         return super().lower_binop(resty, expr, op) if result is None else result
 

@@ -3,6 +3,7 @@
 import dis
 import inspect
 import re
+import traceback
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any
@@ -17,7 +18,7 @@ from aurora.kernel import shapes
 from aurora.kernel.compiler import session
 from aurora.kernel.compiler.arithmetic import checked_sum
 from aurora.kernel.compiler.lowering import CheckedLower
-from aurora.kernel.compiler.words import MARK, refuse
+from aurora.kernel.compiler.words import MARK, class_of, refuse
 from aurora.model.reach import codes, is_ours, is_platform
 
 _LOCATED = re.compile(f"{MARK}(?P<reason>[^\0]*)\1(?P<file>[^\0]*):(?P<line>\\d+)\0")
@@ -60,6 +61,17 @@ def _usable(value: Any, name: str) -> Any:
     return value
 
 
+def _read_before_written(blocks: dict[int, Any]) -> set[str]:
+    """The variables that some path from the entry reads before it has assigned them."""
+    found = analysis.compute_use_defs(blocks)
+    live, size = {label: set(found.usemap[label]) for label in blocks}, -1
+    while size != (size := sum(map(len, live.values()))):
+        for label, block in blocks.items():
+            for successor in block.terminator.get_targets():
+                live[label] |= live[successor] - found.defmap[label]
+    return live[min(blocks)]
+
+
 @register_pass(mutates_CFG=False, analysis_only=False)
 class Prepare(FunctionPass):
     _name = "aurora_prepare"
@@ -70,6 +82,12 @@ class Prepare(FunctionPass):
     def run_pass(self, state: Any) -> bool:
         blocks = state.func_ir.blocks
         known: dict[str, Any] = {}
+        definitions = ir_utils.build_definitions(blocks)
+        self._argument_classes = {
+            name: cls
+            for name, type_ in zip(state.func_ir.arg_names, state.args, strict=True)
+            if len(definitions[name]) == 1 and (cls := class_of(type_))
+        }
         for label in ir_utils.find_topo_order(blocks):
             block = blocks[label]
             block.body = [new for inst in block.body for new in self._resolve(inst, block.scope, known)]
@@ -93,7 +111,13 @@ class Prepare(FunctionPass):
                         raise refuse(f"{owner.__name__} has no attribute {value.attr}")
                     self._bind(inst, f"{owner.__name__}.{value.attr}", getattr(owner, value.attr), known)
             elif isinstance(value, ir.Expr) and value.op == "call":
+                if known.get(value.func.name) is isinstance:
+                    self._decide_isinstance(inst, known)
                 yield from self._fill_defaults(value, known.get(value.func.name), scope)
+            elif isinstance(value, ir.Expr) and value.op == "build_tuple":
+                classes = tuple(known.get(item.name) for item in value.items)
+                if all(isinstance(cls, type) for cls in classes):
+                    known[inst.target.name] = classes
         except errors.TypingError as error:
             error.loc = inst.loc
             raise
@@ -105,6 +129,12 @@ class Prepare(FunctionPass):
         usable = _usable(value, name)
         if usable is not value or isinstance(inst.value, ir.Expr):
             inst.value = ir.Global(f"<{name}>", usable, inst.loc)
+
+    def _decide_isinstance(self, inst: Any, known: dict[str, Any]) -> None:
+        """An argument's class is known already, so the branches for other payloads need not compile."""
+        value, classes = (variable.name for variable in inst.value.args)
+        if value in self._argument_classes and classes in known:
+            inst.value = ir.Const(issubclass(self._argument_classes[value], known[classes]), inst.loc)
 
     def _fill_defaults(self, call: Any, cls: Any, scope: Any) -> Iterator[Any]:
         """Numba ignores the defaults of a NamedTuple."""
@@ -119,9 +149,7 @@ class Prepare(FunctionPass):
 
     def _guard_unbound(self, blocks: dict[int, Any]) -> None:
         """Numba reads a variable that was never assigned as zero."""
-        graph, found = analysis.compute_cfg_from_blocks(blocks), analysis.compute_use_defs(blocks)
-        entry = blocks[graph.entry_point()]
-        doubtful = analysis.compute_live_map(graph, blocks, found.usemap, found.defmap)[graph.entry_point()]
+        entry, doubtful = blocks[min(blocks)], _read_before_written(blocks)
         scope, loc = entry.scope, entry.loc
         flags = {name: scope.redefine("is_bound", loc) for name in sorted(doubtful) if name[0] != "$"}
         for block in blocks.values():
@@ -164,6 +192,9 @@ class Pipeline(CompilerBase):
             if instruction.opname == "PUSH_EXC_INFO":
                 reason = "try and with cannot compile, as they would catch what only compiled code raises"
                 raise refuse(f"{reason}\1{code.co_filename}:{code.co_firstlineno}")
+        if "@pytest_ar" in code.co_names:
+            reason = "pytest has rewritten an assert here; put PYTEST_DONT_REWRITE in the module's docstring"
+            raise refuse(f"{reason}\1{code.co_filename}:{code.co_firstlineno}")
         try:
             return super().compile_extra(function)
         except errors.ForceLiteralArg:
@@ -187,6 +218,12 @@ def _summary(error: Exception) -> str:
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     if ours := _UNLOCATED.search(text):
         return ours[1]
+    if (
+        isinstance(error, AttributeError)
+        and "npydecl" in traceback.extract_tb(error.__traceback__)[-1].filename
+    ):
+        # Numba itself stumbles over this, with no line and no explanation.
+        return "an operator such as += would put floats in an array of ints"
     if missing := re.search(
         r"No implementation of function \S+<.*?>\S* found for signature:\s+>>> (.*)", text
     ):

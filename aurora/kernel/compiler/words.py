@@ -23,7 +23,8 @@ MARK = "\0aurora:"
 
 def refuse(reason: str) -> Exception:
     """An error whose reason can be picked out of whatever Numba wraps around it."""
-    return errors.TypingError(f"{MARK}{reason}\0")
+    error: Exception = errors.TypingError(f"{MARK}{reason}\0")
+    return error
 
 
 def fail_if(context: Any, builder: Any, condition: Any, error: type[Exception], message: str) -> None:
@@ -48,6 +49,14 @@ def shape_of(type_: Any, known: Shapes) -> Shape | None:
     return {types.none: shapes.NONE, types.boolean: shapes.BOOL, types.float64: shapes.FLOAT}.get(type_)
 
 
+def class_of(type_: Any) -> type | None:
+    """The class that a payload of this type has in Python."""
+    type_ = types.unliteral(type_)
+    if isinstance(type_, types.BaseTuple):
+        return getattr(type_, "instance_class", tuple)
+    return {types.none: type(None), types.boolean: bool, types.int64: int, types.float64: float}.get(type_)
+
+
 def exact_float(context: Any, builder: Any, number: Any, message: str) -> Any:
     """An int64 as a double, which must be the same number."""
     result = builder.sitofp(number, DOUBLE)
@@ -70,7 +79,11 @@ def to_words(context: Any, builder: Any, value: Any, type_: Any, wanted: Shape, 
             parts = zip(
                 cgutils.unpack_tuple(builder, value, len(given)), type_, wanted.items, names, strict=True
             )
-            return [w for *part, name in parts for w in to_words(context, builder, *part, f"{place}.{name}")]  # type: ignore[call-arg]
+            return [
+                word
+                for part, kind, shape, name in parts
+                for word in to_words(context, builder, part, kind, shape, f"{place}.{name}")
+            ]
     elif wanted == shapes.NONE and given == types.none:
         return []
     elif wanted == shapes.FLOAT and given == types.float64:

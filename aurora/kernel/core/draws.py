@@ -106,7 +106,7 @@ def unit_normal(kernel: Kernel) -> float:
         if x < NORMAL_WIDTH[layer + 1]:
             return sign * x
         while layer == 0:
-            x = unit_exponential(kernel) / NORMAL_WIDTH[1]
+            x = unit_exponential(kernel) / float(NORMAL_WIDTH[1])
             if x * x < 2.0 * unit_exponential(kernel):
                 return sign * (float(NORMAL_WIDTH[1]) + x)
         floor, ceiling = NORMAL_HEIGHT[layer], NORMAL_HEIGHT[layer + 1]

@@ -116,7 +116,7 @@ def offset(builder: Any, base: Any, distance: Any, item: Any = BYTE) -> Any:
     return builder.bitcast(builder.gep(builder.bitcast(base, ADDRESS), [distance]), item.as_pointer())
 
 
-def member(context: Any, builder: Any, struct: type[Struct], base: Any, name: str) -> Any:
+def member(context: Any, builder: Any, struct: type, base: Any, name: str) -> Any:
     """A pointer to a struct's field."""
     annotation = members(struct)[name]
     item = BYTE if inlined(annotation) else context.get_data_type(type_of(annotation))

@@ -1,0 +1,33 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.append(str(ROOT / "plugins"))
+os.environ.setdefault("AURORA_CACHE", str(ROOT / ".aurora_cache"))
+
+settings.register_profile(
+    "quick", max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=5000, derandomize=False)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    from aurora.kernel import native
+
+    # Once, before the tests' processes would each do it.
+    native.core()
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("AURORA_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(params=[True, False], ids=["compiled", "plain"])
+def compile(request):
+    return request.param

@@ -1,0 +1,90 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from models import single
+
+import aurora
+from aurora.grid.request import check
+from aurora.kernel.partition import partition
+from aurora.protocol.messages import NEVER, Pace, Package
+from aurora.services import horizons
+from aurora.services.placement import Placement
+
+
+def settle(seconds_per_window, leases, clients=8):
+    """The numbers of leases that a run goes through, given what a window really costs on each."""
+    placement = Placement(Package(None, None, None, 32, 1.0, None, 0.0, math.inf, leases, False, b""))
+    history, now, pace = [leases], 0.0, Pace(time=0.0)
+    while now < 25:
+        compute, exchange = seconds_per_window(history[-1])
+        windows = 0.05 / (compute + exchange * (history[-1] > 1))
+        rounds = windows if history[-1] > 1 else 1
+        now += 0.05
+        pace = Pace(
+            pace.rounds + rounds,
+            pace.time + windows,
+            pace.events + 1000 * windows,
+            pace.seconds + compute * windows + exchange * rounds,
+            pace.compute_seconds + compute * windows * history[-1],
+            pace.slowest_seconds + compute * windows,
+        )
+        if placement.should_move(pace, history[-1], clients, now, 0.3):
+            history.append(placement.wanted)
+            pace = Pace(time=pace.time)
+            placement.restart()
+    return history
+
+
+def test_heavy_windows_are_spread():
+    assert settle(lambda leases: (0.02 / leases, 2e-4), leases=1) == [1, 8]
+
+
+def test_light_windows_are_gathered():
+    assert settle(lambda leases: (1e-4 / leases, 2e-4), leases=8) == [8, 1]
+
+
+def test_a_spread_that_does_not_pay_is_undone_and_not_repeated():
+    # The clients share one core.
+    assert settle(lambda leases: (0.02 if leases == 1 else 0.025, 2e-4), leases=1, clients=2) == [1, 2, 1]
+
+
+MOMENTS = st.tuples(st.sampled_from([0.0, 0.1, 1.0, 1.5, 1e17]), st.integers(0, 2)) | st.just(NEVER)
+
+
+@given(st.lists(MOMENTS, min_size=1, max_size=5), st.sampled_from([0.0, 0.1, 1.0]))
+def test_dense_horizons_are_those_of_a_complete_graph(nexts, lookahead):
+    everyone = range(len(nexts))
+    links = [[(receiver, lookahead) for receiver in everyone if receiver != sender] for sender in everyone]
+    limits = horizons.dense(nexts, lookahead)
+    assert limits == horizons.sparse(nexts, links)
+    assert min(nexts) == NEVER or limits[nexts.index(min(nexts))] > min(nexts)
+
+
+class Idle(aurora.LP):
+    pass
+
+
+@pytest.mark.parametrize("metis_links", [10**6, 2000])
+def test_linked_models_are_cut_along_few_links(metis_links, monkeypatch):
+    monkeypatch.setattr("aurora.kernel.partition.METIS_LINKS", metis_links)
+    # A torus, whose ids are shuffled unless the graph counts as too large to see past its ids.
+    ids = np.random.default_rng(0).permutation(1024) if metis_links > 2000 else np.arange(1024)
+    model = single(Idle, 1024)
+    for axis in (0, 1):
+        for step in (-1, 1):
+            model.connect(ids.reshape(32, 32), np.roll(ids.reshape(32, 32), step, axis))
+    program = check(model).program
+    parts = partition(program, 4)
+    sources = np.repeat(parts.unit_of, 4)
+    assert (sources != parts.unit_of[program.links.neighbors]).mean() < 0.12
+    assert np.bincount(parts.unit_of).max() < 1.2 * 256
+
+
+def test_short_links_stay_inside_a_unit():
+    model, ring = single(Idle, 8), np.arange(8)
+    model.connect(ring, (ring + 1) % 8, lookahead=np.where(ring % 4 == 1, 5.0, 0.01))
+    program = check(model).program
+    assert sorted(partition(program, 2).lookaheads(program.links)) == [(0, 1, 5.0), (1, 0, 5.0)]

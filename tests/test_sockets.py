@@ -1,0 +1,124 @@
+"""Keys and refusals, on real sockets."""
+
+import contextlib
+import sqlite3
+import stat
+
+import msgspec
+import psutil
+import pytest
+import zmq
+
+from aurora import folders
+from aurora.host import disk, keys
+from aurora.host.disk import SqliteDisk
+from aurora.host.loop import Loop
+from aurora.host.nodes import Nodes, Place
+from aurora.protocol import wire
+from aurora.protocol.core import GridError
+from aurora.protocol.messages import VERSION, FindMaster, Master, ProxyAlive, Refused, Role
+
+QUESTION = wire.encode(wire.Envelope(1, FindMaster()))
+KEYS = keys.generate()
+
+
+@pytest.fixture
+def broker():
+    with Nodes(KEYS, lambda _: SqliteDisk()) as nodes:
+        address = nodes.services(Place())
+        nodes.client(address, is_warm=False)
+        yield address
+        nodes.check()
+
+
+def ask(address, role, *frames):
+    with contextlib.closing(Loop(KEYS, role)) as loop:
+        dealer = loop.dial(address)
+        dealer.send_multipart(frames)
+        return wire.decode(dealer.recv()).message
+
+
+def handshake(address, configure):
+    """Whether a socket gets in."""
+    with zmq.Context() as context, context.socket(zmq.DEALER) as dealer:
+        dealer.linger = 0
+        configure(dealer)
+        with dealer.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED) as monitor:
+            dealer.connect(address)
+            event = int.from_bytes(monitor.recv_multipart()[0][:2], "little")
+            dealer.disable_monitor()
+            return event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+
+
+def with_key(server, owner):
+    def configure(dealer):
+        dealer.curve_serverkey = KEYS.public[server].encode()
+        dealer.curve_publickey = owner.public[Role.CLIENT].encode()
+        dealer.curve_secretkey = owner.secret[Role.CLIENT].encode()
+
+    return configure
+
+
+def test_every_socket_is_on_loopback_and_needs_a_key():
+    def listening():
+        return {
+            each.laddr for each in psutil.Process().net_connections() if each.status == psutil.CONN_LISTEN
+        }
+
+    before, servers = listening(), (Role.SERVICE, Role.CLIENT)
+    with Nodes(KEYS, lambda _: SqliteDisk()) as nodes:
+        nodes.client(nodes.services(Place()), is_warm=False)
+        ours = listening() - before
+        assert [ip for ip, _ in ours] == ["127.0.0.1"] * 5
+        for address in (f"tcp://{ip}:{port}" for ip, port in ours):
+            assert any(handshake(address, with_key(server, KEYS)) for server in servers)
+            assert not any(handshake(address, with_key(server, keys.generate())) for server in servers)
+            assert not handshake(address, lambda dealer: None)
+
+
+def test_a_clients_key_cannot_pose_as_a_proxy(broker):
+    answer = ask(
+        broker, Role.CLIENT, wire.encode(wire.Envelope(1, ProxyAlive("a", "b", "tcp://127.0.0.1:1")))
+    )
+    assert answer == Refused("a client's key does not allow this ProxyAlive")
+
+
+@pytest.mark.parametrize(
+    ("frames", "words"),
+    [
+        ([b"\xc1 not a message"], "malformed"),
+        ([b"", b"two frames"], "malformed"),
+        ([msgspec.msgpack.encode([VERSION, 1, ["Watch", "id", -1]])], "malformed"),
+        ([msgspec.msgpack.encode([VERSION + 1, 1, ["Novelty"]])], "upgrade"),
+    ],
+)
+def test_a_bad_message_is_refused_and_disturbs_nobody(broker, frames, words):
+    assert words in ask(broker, Role.SUBMITTER, *frames).reason
+    answer = ask(broker, Role.SUBMITTER, QUESTION)
+    assert isinstance(answer, Master) or answer.for_now
+
+
+def test_keys_are_made_once_and_are_private():
+    client, service = keys.load(Role.CLIENT), keys.load(Role.SERVICE)
+    assert (client.public, list(client.secret)) == (service.public, [Role.CLIENT])
+    if psutil.POSIX:
+        assert {stat.S_IMODE(file.stat().st_mode) for file in (folders.home() / "keys").iterdir()} == {0o600}
+    (folders.home() / "keys" / "client.key").write_text("{}")
+    with pytest.raises(GridError, match=r"client\.key is missing or damaged"):
+        keys.load(Role.CLIENT)
+
+
+def test_two_services_on_one_machine_get_a_file_each():
+    first, second = disk.claim("proxy"), disk.claim("proxy")
+    first.put("key", b"value")
+    first.commit()
+    first.close()
+    again = disk.claim("proxy")
+    assert (again.name, again.get("key"), second.get("key")) == (first.name, b"value", None)
+
+
+def test_a_later_format_is_refused(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "later")) as database:
+        database.execute(f"PRAGMA user_version = {disk.FORMAT + 1}")
+    with pytest.raises(GridError, match="later release"):
+        SqliteDisk(tmp_path / "later")
