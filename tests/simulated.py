@@ -96,7 +96,7 @@ class Grid:
     def submit(self, model, run_id="run", partition=None, **arguments):
         """Upload a model, and return the task that follows its run."""
         request = check(model, **arguments)
-        job = request.job(len(self.children))
+        job = request.job(max(len(self.children), 1), request.workers or 1)
         if partition:
             parcel = shipping.pack(request.program, partition)
             job = type(job)(**{**vars(job), "partition": partition, "parcel": parcel})

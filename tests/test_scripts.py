@@ -6,7 +6,7 @@ import textwrap
 
 import psutil
 import pytest
-from processes import call, digest_in, eventually, is_gone, running
+from processes import SCRIPTS, call, digest_in, eventually, is_gone, running
 
 
 def write(folder, files):
@@ -76,7 +76,7 @@ def test_local_modules_travel_as_source(tmp_path):
     script = """
         import msgspec, study
         from aurora.grid.request import check
-        parcel = check(study.model).job(1).parcel
+        parcel = check(study.model).job(1, 1).parcel
         print(*msgspec.msgpack.decode(parcel.code), parcel.has_bytecode)
     """
     output = call("python", "-c", textwrap.dedent(script), cwd=tmp_path)
@@ -136,6 +136,32 @@ def test_no_process_outlives_the_submitter(tmp_path, how, is_stuck):
         eventually(lambda: all(map(is_gone, workers)))
         assert len(workers) == 2
         assert "Traceback" not in submitter.stderr.read()
+
+
+@pytest.mark.skipif(not psutil.POSIX, reason="sends POSIX signals")
+def test_a_signal_reaches_a_compiled_loop_in_this_process(tmp_path):
+    model = """
+        import aurora
+
+        @aurora.compiled
+        class Spinner(aurora.LP):
+            turns: int = 0
+
+            def on_start(self):
+                print("spinning")
+                while self.turns < 2:
+                    self.turns = 1 - self.turns
+
+        model = aurora.Model(1.0)
+        model.add(Spinner)
+    """
+    write(tmp_path, {"model.py": model})
+    with running(
+        "python", "-u", SCRIPTS / "aurora", "run", cwd=tmp_path, stdout=subprocess.PIPE
+    ) as submitter:
+        assert submitter.stdout.readline() == b"spinning\n"
+        submitter.terminate()
+        assert submitter.wait() == 130
 
 
 def test_a_worker_that_dies_is_replaced(tmp_path):

@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE, so that asserts in handlers can compile.
 """
 
 import hashlib
+import threading
 from typing import NamedTuple
 
 import pytest
@@ -99,19 +100,32 @@ def test_one_handler_sends_a_hundred_thousand(workers, compile):
     assert result.summary["number"].total == pytest.approx(sum(range(100_000)), rel=1e-12)
 
 
-def test_a_run_that_proves_long_moves_to_a_grid(monkeypatch, compile):
-    for name in ("TRIAL_SECONDS", "WORTH_A_GRID_SECONDS", "WORKER_START_SECONDS"):
+@pytest.fixture
+def eager(monkeypatch):
+    """Any run counts as long."""
+    for name in ("TRIAL_SECONDS", "WORTH_A_GRID_SECONDS", "SET_UPS_PER_MOVE", "WORKER_START_SECONDS"):
         monkeypatch.setattr(f"aurora.grid.running.{name}", 0.0)
+
+
+def test_a_run_that_proves_long_moves_to_a_grid(eager, compile):
     arguments = {"until": 600, "sample_every": 10, "compile": compile}
     moved = aurora.run(town(), **arguments)
     assert moved.stats["clients_used"] >= 1
     assert answer(moved) == answer(aurora.run(town(), workers=0, **arguments))
 
 
-def test_a_large_model_starts_on_a_grid():
-    import phold
+def test_a_long_run_whose_code_cannot_travel_stays(eager):
+    lock = threading.Lock()
 
-    model = phold.build(nodes=100_000, population=1)
-    result = aurora.run(model, until=5)
-    assert result.stats["clients_used"] >= 1
-    assert result.digest == aurora.run(model, until=5, workers=0).digest
+    class Careful(aurora.LP):
+        def on_start(self):
+            self.send(self.id, 1.0)
+
+        def on_event(self):
+            with lock:
+                self.send(self.id, 1.0)
+
+    result = aurora.run(single(Careful), until=1001)
+    assert (result.events, result.stats["clients_used"]) == (1000, 0)
+    with pytest.raises(aurora.ModelError, match=r"cannot be sent to clients.*lock"):
+        aurora.run(single(Careful), until=1001, workers=1)

@@ -105,7 +105,7 @@ class Writer:
                 [_from_words(words[:, index], field.type) for index, field in enumerate(stream.schema)]
             )
         for text, rows in records.rows.items():
-            stream, columns = self._stream(text), zip(*map(msgspec.msgpack.decode, rows), strict=True)
+            stream, columns = self._stream(text), zip(*rows, strict=True)
             stream.add(
                 [pa.array(values, field.type) for values, field in zip(columns, stream.schema, strict=True)]
             )

@@ -17,8 +17,8 @@ from aurora.model.model import Model
 
 MOST_WORKERS = 1024
 UNITS_PER_CLIENT = 4
-STANDING_UNITS = 64
-# From this many LPs on, a model is spread from the start, as moving it later would cost more.
+STANDING_CLIENTS = 16
+# From this many LPs on, a model starts out spread over a standing grid, as it is slow to move.
 LARGE_MODEL = 100_000
 
 
@@ -40,23 +40,17 @@ class Request:
         except Failed as failure:
             raise failure.fault.error() from None
 
-    @property
-    def is_large(self) -> bool:
-        return self.program.size >= LARGE_MODEL
-
-    def first_leases(self, clients: int) -> int:
-        """How many leases to start with, before anything has been measured."""
-        return self.workers or (clients if self.is_large and self.program.lookahead else 1)
-
-    def job(self, clients: int, leases: int | None = None) -> Job:
+    def job(self, clients: int, leases: int) -> Job:
+        """Cut for a grid of about that many clients, to start on that many leases."""
         parts = partition(self.program, self.units or UNITS_PER_CLIENT * clients)
-        parcel = shipping.pack(self.program, parts)
         return Job(
-            self.program, parts, parcel, self.report, leases or self.first_leases(clients), bool(self.workers)
+            self.program, parts, shipping.pack(self.program, parts), self.report, leases, bool(self.workers)
         )
 
     def standing_job(self) -> Job:
-        return self.job(max(self.workers or 0, STANDING_UNITS // UNITS_PER_CLIENT))
+        clients = max(self.workers or 0, STANDING_CLIENTS)
+        is_large = self.program.size >= LARGE_MODEL and self.program.lookahead
+        return self.job(clients, self.workers or (clients if is_large else 1))
 
 
 def check(

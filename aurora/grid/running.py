@@ -26,8 +26,10 @@ from aurora.protocol.core import GridError
 from aurora.protocol.messages import Stats
 from aurora.services import placement
 
-# Left to itself, a small model runs in this process until it has run this long and has that long to go.
+# Left to itself, a model runs in this process until it has run this long and has that long to go.
 TRIAL_SECONDS, WORTH_A_GRID_SECONDS = 0.25, 1.5
+# A large model is slow to move, by about this many times what it took to set up.
+SET_UPS_PER_MOVE = 5
 WORKER_START_SECONDS = 0.4
 EXCHANGE_SECONDS = 250e-6
 
@@ -72,7 +74,7 @@ def run(
                     result = running.on_standing_grid(grid)
                 elif workers == 0:
                     result = running.here()
-                elif workers or request.is_large:
+                elif workers:
                     result = running.on_embedded_grid()
                 else:
                     result = running.here_then_on_a_grid()
@@ -131,15 +133,16 @@ class _Run:
 
     def on_embedded_grid(self) -> Result:
         clients = self._clients()
-        with connection.embedded(clients, self._request.first_leases(clients)) as grid:
-            if self._submit(grid, clients):
-                return self._follow(grid)
-        return self.here()
+        with connection.embedded(clients, warm=clients) as grid:
+            grid.do(grid.submitter.submit(self._token, self._token, self._request.job(clients, clients)))
+            return self._follow(grid)
 
     def here_then_on_a_grid(self) -> Result:
         """A short run ends before a grid could have started. A long one moves, and so gets checkpoints."""
-        program, local = self._request.program, self._start_here()
+        program, set_up_at = self._request.program, time.monotonic()
+        local = self._start_here()
         engine, start, began_at = local.engine, program.settings.start, time.monotonic()
+        worth_seconds = WORTH_A_GRID_SECONDS + SET_UPS_PER_MOVE * (began_at - set_up_at)
 
         def is_long() -> bool:
             seconds, elapsed = time.monotonic() - began_at, engine.reached - start
@@ -154,24 +157,21 @@ class _Run:
                 ready_at = time.monotonic() + WORKER_START_SECONDS
                 is_over = local.advance(lambda: time.monotonic() > ready_at)
                 # A snapshot would forget a stop, which is at most an instant away.
-                if not is_over and engine.stop == math.inf and self._submit(grid, clients, leases):
+                if not is_over and engine.stop == math.inf and self._hand_over(local, grid, clients, leases):
                     return self._follow(grid)
         return self.here()
 
-    def _submit(self, grid: connection.Connection, clients: int, leases: int | None = None) -> bool:
-        """False if the model's code cannot travel, and nobody has asked that it should."""
+    def _hand_over(self, local: LocalRun, grid: connection.Connection, clients: int, leases: int) -> bool:
+        """False if the model's code cannot travel. Nobody has asked that it should, so that is no error."""
         try:
-            job, head = self._request.job(clients, leases), None
+            job = self._request.job(clients, leases)
         except ModelError:
-            if self._request.workers:
-                raise
             return False
-        if local := self._local:
-            local.hand_over_records()
-            local.engine.repartition(job.partition)
-            head = Head(local.engine.reached, local.engine.events, local.engine.snapshot())
+        local.hand_over_records()
+        local.engine.repartition(job.partition)
+        head = Head(local.engine.reached, local.engine.events, local.engine.snapshot())
         grid.do(grid.submitter.submit(self._token, self._token, job, head))
-        self.close()
+        local.close()
         return True
 
     def close(self) -> None:

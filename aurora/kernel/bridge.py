@@ -16,18 +16,22 @@ from aurora.kernel.structs import c_type
 from aurora.kernel.tables import Table, table_of
 from aurora.model.lp import LP, OUTSIDE_A_RUN, Rng
 
+_SEND, _RECORD = BUILTINS.index("send"), BUILTINS.index("record")
+_MAYBE_FLAT = (tuple, int, float, np.generic)
+_COUNTS = (int, np.integer)
+
 
 def _choice(self: Any, a: Any, p: Any = None) -> Any:
-    is_count = isinstance(a, int | np.integer)
+    is_count = isinstance(a, _COUNTS)
     count = operator.index(a) if is_count else len(a)
     if p is None:
         index = self.integers(count)
     else:
-        kernel = c_type(Kernel).from_buffer(self._kernel)
+        kernel, weighted = self._weighing
         if not kernel.phase:
             raise RuntimeError(OUTSIDE_A_RUN)
         weights = array.array("d", p.tolist() if isinstance(p, np.ndarray) else p)
-        index = native.core().weighted(ctypes.addressof(kernel), count, *weights.buffer_info())
+        index = weighted(ctypes.addressof(kernel), count, *weights.buffer_info())
         if kernel.rule:
             raise take_broken_rule(kernel)
     return index if is_count else a[index]
@@ -51,7 +55,7 @@ class Bridge:
         kernel.bound, kernel.arguments, kernel.words = (memory.address(self._space[at:]) for at in (0, 4, 8))
         # One generator serves all LPs, because it draws from the stream of whichever is running.
         rng: Any = Rng()
-        rng._kernel, rng._links = block, program.links
+        rng._kernel, rng._links, rng._weighing = block, program.links, (kernel, native.core().weighted)
         self.rng: Rng = rng
 
     def make(self, cls: type[LP], ids: list[int]) -> list[LP]:
@@ -61,11 +65,10 @@ class Bridge:
         return objects
 
     def _learn(self, which: int, value: Any) -> Any:
-        signature = self.kernel.signature
-        if BUILTINS[which] == "send":
-            return self._encode(value, signature)
-        if BUILTINS[which] == "record":
-            return self._record(value, signature)
+        if which == _SEND:
+            return self._encode(value)
+        if which == _RECORD:
+            return self._record(value, self.kernel.signature)
         if not isinstance(value, str):
             raise BrokenRule(f"the name of a statistic must be a string, not {value!r:.60}")
         tally, level = (
@@ -73,8 +76,8 @@ class Bridge:
         )
         return self._statistics.setdefault(value, (tally, level))
 
-    def _encode(self, payload: Any, signature: int) -> tuple[int, bytes]:
-        shape = self._program.shapes.of_value(payload)
+    def _encode(self, payload: Any) -> tuple[int, bytes]:
+        shape = self._program.shapes.of_value(payload) if isinstance(payload, _MAYBE_FLAT) else None
         if shape is None:
             try:
                 return PICKLED | SPILLED, self._program.constants.dumps(payload)
@@ -83,7 +86,7 @@ class Bridge:
                     f"a payload of type {type(payload).__name__} cannot be sent: {error}"
                 ) from error
         kind = symbols.kind(shapes.to_text(shape))
-        if signature:
+        if signature := self.kernel.signature:
             self._known[signature] = kind
         return kind, shapes.pack(shape, payload)
 

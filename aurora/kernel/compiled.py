@@ -98,6 +98,7 @@ class _Raised(ctypes.Structure):
 
 def take_failure(kernel: Any) -> Fault:
     """What the compiled handler that has just failed raised, and where."""
+    native.core().raise_interruption()
     error: BaseException = StopIteration()
     if kernel.rule:
         error = take_broken_rule(kernel)

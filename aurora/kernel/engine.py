@@ -134,15 +134,16 @@ class Engine:
             self._core.seed_streams(self._at, memory.address(self._ids), len(self._ids), low, high)
         if not self._run_hook(layout.START, budget):
             return False
-        self._attempt(self._check_states)
+        self._check_states()
         return True
 
     def _check_states(self) -> None:
         """State that cannot be checkpointed is refused now, and not at the first cut."""
-        for population in self._populations:
-            if isinstance(population, PlainPopulation):
-                for first in range(0, len(population.ids), 1024):
-                    population.save(np.arange(first, min(first + 1024, len(population.ids))))
+        plain = [each for each in self._populations if isinstance(each, PlainPopulation) and not self.failure]
+        if faults := [fault for each in plain if (fault := each.first_unpicklable())]:
+            first = min(faults, key=lambda fault: fault.lp or 0)
+            # After every error of on_start itself.
+            self.failure = Failure(work.STARTING, (self.reached, 1), (first.lp or 0,), first)
 
     def finish(self, end_time: float, budget: int) -> bool:
         if self._stage != work.FINISHING:

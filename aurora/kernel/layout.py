@@ -244,8 +244,16 @@ class Signature(Struct):
     misuse: int
 
 
+class Raised(Struct):
+    """A Python exception."""
+
+    cls: int
+    value: int
+    traceback: int
+
+
 class Python(Struct):
-    """The objects and offsets of this interpreter that the builtins need."""
+    """The objects and offsets of this interpreter that the core needs."""
 
     type_offset: int
     kernel_offset: int
@@ -260,6 +268,8 @@ class Python(Struct):
     tuple_new: int
     outside: int
     signatures: Signature
+    polled_at: int
+    interruption: Annotated[Raised, INLINE]
 
 
 BUFFER_SIZE = size_of(Buffer)

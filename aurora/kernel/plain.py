@@ -105,10 +105,16 @@ class PlainPopulation(Population):
             raise Failed(self._blame(objects, error)) from error
         return [self.rows[indexes, :HEADER_SIZE].tobytes(), states]
 
+    def first_unpicklable(self) -> Fault | None:
+        try:
+            for first in range(0, len(self.ids), 1024):
+                self.save(np.arange(first, min(first + 1024, len(self.ids))))
+        except Failed as failure:
+            return failure.fault
+        return None
+
     def _dumps(self, state: Any) -> bytes:
-        file = io.BytesIO()
-        _StatePickler(file, self.program.constants).dump(state)
-        return file.getvalue()
+        return _StatePickler(self.program.constants).dumps(state)
 
     def _blame(self, objects: list[LP], error: Exception) -> Fault:
         """Find the attribute that could not be pickled."""

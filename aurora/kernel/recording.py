@@ -31,8 +31,7 @@ class Records(msgspec.Struct):
     """Rows by table, in the order recorded. Each starts with its time and its LP."""
 
     words: dict[str, bytes]
-    # Each row is a MessagePack array.
-    rows: dict[str, list[msgspec.Raw]]
+    rows: dict[str, list[Any]]
     # (sample, level, change in hexadecimal units of 2**-1074)
     changes: list[tuple[int, str, str]]
 

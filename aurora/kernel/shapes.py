@@ -93,7 +93,7 @@ class Shapes:
     def of_value(self, value: Any, depth: int = 0) -> Shape | None:
         if value is None:
             return NONE
-        cls = type(value.item() if isinstance(value, np.number) else value)
+        cls = type(value.item() if isinstance(value, np.integer | np.floating) else value)
         if cls in _NUMBERS:
             return _NUMBERS[cls] if cls is not int or -(2**63) <= value < 2**63 else None
         if cls not in self.names or depth == MOST_DEPTH or len(value) > MOST_WORDS:

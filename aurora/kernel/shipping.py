@@ -28,6 +28,7 @@ from aurora.kernel.program import Program
 from aurora.model.errors import ModelError
 from aurora.model.importing import execute
 from aurora.model.reach import Reach, codes, is_local, is_local_file
+from aurora.model.values import PROTOCOL
 
 
 class Module(msgspec.Struct):
@@ -60,7 +61,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes the modules that a pickle needs, and whether it has code by value."""
 
     def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        super().__init__(file, PROTOCOL)
         self.modules: set[str] = set()
         self.has_bytecode = False
 

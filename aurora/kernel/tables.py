@@ -1,10 +1,10 @@
 """The table that a NamedTuple class records into: its columns, and what each will hold."""
 
+import functools
 import json
 import math
 import numbers
 import operator
-import struct
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -26,12 +26,15 @@ TRACE, LEVELS = "trace", "levels"
 
 
 def _integer(value: Any) -> int:
-    number = int(value) if isinstance(value, np.bool_) else operator.index(value)
-    struct.pack("<q", number)
-    return int(number)
+    number = int(value if type(value) is np.bool_ else operator.index(value))
+    if not -(2**63) <= number < 2**63:
+        raise OverflowError
+    return number
 
 
 def _real(value: Any) -> float:
+    if type(value) is float and value == value:
+        return value
     if not isinstance(value, numbers.Real | np.bool_) or (isinstance(value, int) and float(value) != value):
         raise TypeError
     return math.nan if value != value else float(value)
@@ -79,7 +82,7 @@ class Table:
     columns: dict[str, str]
     converters: tuple[Convert, ...] = ()
 
-    @property
+    @functools.cached_property
     def text(self) -> str:
         return json.dumps([self.name, self.columns])
 
@@ -87,7 +90,7 @@ class Table:
     def from_text(text: str) -> "Table":
         return Table(*json.loads(text))
 
-    @property
+    @functools.cached_property
     def is_numeric(self) -> bool:
         """Whether its rows are plain words, which the core stores itself."""
         return all(type_ in (shapes.BOOL, shapes.INT, shapes.FLOAT) for type_ in self.columns.values())
@@ -97,7 +100,7 @@ class Table:
         for column, convert, value in zip(self.columns, self.converters, row, strict=True):
             try:
                 values.append(convert(value))
-            except (TypeError, ValueError, OverflowError, struct.error):
+            except (TypeError, ValueError, OverflowError):
                 raise BrokenRule(
                     f"{self.name}.{column} is a column of {self.columns[column]}, "
                     f"and cannot hold {value!r:.60}"

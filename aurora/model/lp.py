@@ -28,7 +28,7 @@ class Attached:
 class Rng(Attached):
     """An LP's own stream of random numbers, fixed by the run's seed and the LP's id."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links", "_weighing")
 
     def random(self) -> float:
         """Uniform on [0, 1)."""

@@ -107,7 +107,12 @@ class Model:
         if isinstance(value.values, np.ndarray):
             widen = spec.fields[name] is float and value.values.ndim == 1
             return Each(value.values.astype(float)) if widen else value
-        return Each([self._keep(one, spec, name) for one in value.values])
+        kept = [self._keep(one, spec, name) for one in value.values]
+        classes = set(map(type, kept))
+        is_array = classes in ({float}, {bool}) or (
+            classes == {int} and -(2**63) <= min(kept) <= max(kept) < 2**63
+        )
+        return Each(np.array(kept) if is_array else kept)
 
     def _keep(self, value: Any, spec: Spec, name: str) -> Any:
         """The value as it is now, in the form that both compiled and plain LPs start from."""

@@ -13,6 +13,10 @@ import numpy as np
 
 from aurora.model.reach import is_platform
 
+# Every supported Python reads it.
+PROTOCOL = 5
+_OUR_NAME = __name__.encode()
+
 _shared: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
 
 
@@ -71,6 +75,7 @@ class Constants:
     def __init__(self, values: Iterable[Any] = ()) -> None:
         self.values: list[Any] = []
         self._numbers: dict[int, int] = {}
+        self._idle: list[Pickler] = []
         for value in values:
             self.add(value)
 
@@ -88,12 +93,17 @@ class Constants:
 
     def dumps(self, value: object, *, collect: bool = False) -> bytes:
         """Pickle `value`. With `collect`, constants that are new to this table are added to it."""
-        file = io.BytesIO()
-        Pickler(file, self, collect).dump(value)
-        return file.getvalue()
+        if type(value) in (str, bytes):
+            return pickle.dumps(value, PROTOCOL)
+        # Making a pickler costs more than most payloads do. One that fails is not used again.
+        pickler = self._idle.pop() if self._idle else Pickler(self)
+        pickler.collect = collect
+        data = pickler.dumps(value)
+        self._idle.append(pickler)
+        return data
 
     def loads(self, data: bytes) -> Any:
-        return Unpickler(io.BytesIO(data), self).load()
+        return Unpickler(io.BytesIO(data), self).load() if _OUR_NAME in data else pickle.loads(data)
 
     def thaw(self, value: Any) -> Any:
         """A first value as an LP gets it."""
@@ -110,18 +120,28 @@ def constant(number: int) -> Any:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, constants: Constants, collect: bool = False) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+    def __init__(self, constants: Constants) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, PROTOCOL)
         self.constants = constants
-        self.collect = collect
+        self.collect = False
+
+    def dumps(self, value: object) -> bytes:
+        pickle.Pickler.dump(self, value)
+        data = self._file.getvalue()
+        self._file.seek(0)
+        self._file.truncate()
+        self.clear_memo()
+        return data
 
     def reducer_override(self, value: object) -> Any:
         if value is constant:
             return NotImplemented
         if self.collect and is_constant(value):
             self.constants.add(value)
-        number = self.constants.number(value)
-        return super().reducer_override(value) if number is None else (constant, (number,))
+        if (number := self.constants.number(value)) is not None:
+            return constant, (number,)
+        return super().reducer_override(value) if callable(value) else NotImplemented
 
 
 class Unpickler(pickle.Unpickler):

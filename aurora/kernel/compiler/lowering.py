@@ -12,11 +12,12 @@ from aurora.kernel.compiler import attributes
 from aurora.kernel.compiler.arithmetic import Arithmetic, is_float, is_int
 from aurora.kernel.compiler.handles import Method, Self
 from aurora.kernel.compiler.words import refuse
-from aurora.kernel.core.language import I64, symbol
+from aurora.kernel.core.language import I64, call, symbol
 from aurora.model.reach import is_ours
 
 # Points at "file:line" while a failure is on its way out of a handler.
 SITE = native.PREFIX + "site"
+TURNS_PER_POLL = 1024
 
 
 class CheckedLower(Lower):
@@ -27,7 +28,28 @@ class CheckedLower(Lower):
     def operand(self, variable: Any) -> tuple[Any, Any]:
         return self.loadvar(variable.name), self.typeof(variable.name)
 
+    def pre_block(self, block: Any) -> None:
+        super().pre_block(block)
+        self._label = next(label for label, each in self.blocks.items() if each is block)
+
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        self._turns = cgutils.alloca_once_value(self.builder, I64(0))
+
+    def _poll_signals(self) -> None:
+        builder = self.builder
+        turns = builder.add(builder.load(self._turns), I64(1))
+        builder.store(turns, self._turns)
+        with builder.if_then(
+            cgutils.is_null(builder, builder.and_(turns, I64(TURNS_PER_POLL - 1))), likely=False
+        ):
+            is_interrupted = call(builder, native.PREFIX + "is_interrupted", I64)
+            self.arithmetic.fail_if(cgutils.is_not_null(builder, is_interrupted), RuntimeError, "interrupted")
+
     def lower_inst(self, inst: Any) -> None:
+        # However the blocks are numbered, every loop has a jump that does not lead to a higher number.
+        if isinstance(inst, ir.Jump | ir.Branch) and min(inst.get_targets()) <= self._label:
+            self._poll_signals()
         first, known = self.builder.block, len(self.function.blocks)
         if isinstance(inst, ir.SetAttr) and isinstance(owner := self.typeof(inst.target.name), Self):
             lp = self.loadvar(inst.target.name)

@@ -138,12 +138,17 @@ def insert(calendar: Calendar, event: Event) -> None:
 
 
 @native
-def first_bucket(calendar: Calendar) -> int:
-    """The index of the earliest bucket with events, or -1."""
-    for word in range((max(calendar.opened, calendar.base) & (RING - 1)) >> 6, BUCKETS >> 6):
+def next_bucket(calendar: Calendar, start: int) -> int:
+    """The index of the earliest bucket with events, or -1. All before `start` are empty."""
+    for word in range(start >> 6, BUCKETS >> 6):
         if calendar.occupied[word]:
             return word * 64 + trailing_zeros(calendar.occupied[word])
     return -1
+
+
+@native
+def first_bucket(calendar: Calendar) -> int:
+    return next_bucket(calendar, max(calendar.opened, calendar.base) & (RING - 1))
 
 
 @native
@@ -186,7 +191,7 @@ def drain(calendar: Calendar) -> Chunk:
         while address(last.next):
             last = last.next
         last.next, everything = everything, first
-        index = first_bucket(calendar)
+        index = next_bucket(calendar, index)
     gather_open(calendar)
     for start in range(0, calendar.scratch.size, CHUNK_EVENTS * EVENT_SIZE):
         size = min(calendar.scratch.size - start, CHUNK_EVENTS * EVENT_SIZE)
