@@ -54,7 +54,7 @@ def rows(all_workers):
 def command(simulator, scenario, until, options):
     # Two workers exchange once for every ten events of tight, so a short run is enough to show it.
     if scenario == "tight" and options.get("workers") == 2:
-        until = 500
+        until = 300
     return [sys.executable, CONTENDERS, json.dumps([simulator, SCENARIOS[scenario], until, options])]
 
 

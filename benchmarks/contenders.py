@@ -65,10 +65,9 @@ def timed(run, until):
 
 def measure(simulator, scenario, until, options):
     """Set-up is the time of a run that ends before its first event, and is subtracted."""
-    run = {"aurora": aurora_phold, "cimba": cimba_phold, "simpy": simpy_phold}[simulator](
-        *scenario, **options
-    )
-    run(1e-9)
+    prepare = {"aurora": aurora_phold, "cimba": cimba_phold, "simpy": simpy_phold}[simulator]
+    prepare(4, 1, 1.0, **options)(10.0)  # compiles
+    run = prepare(*scenario, **options)
     _, setup = timed(run, 1e-9)
     facts, seconds = timed(run, until)
     return {**facts, "setup": setup, "seconds": seconds, "rate": facts["events"] / (seconds - setup)}

@@ -147,7 +147,7 @@ class _Run:
         def is_long() -> bool:
             seconds, elapsed = time.monotonic() - began_at, engine.reached - start
             left = (program.settings.until - engine.reached) / elapsed * seconds if elapsed else math.inf
-            return seconds > TRIAL_SECONDS and (left if left < math.inf else seconds) > WORTH_A_GRID_SECONDS
+            return seconds > TRIAL_SECONDS and (left if left < math.inf else seconds) > worth_seconds
 
         if not local.advance(is_long):
             clients, seconds = self._clients(), time.monotonic() - began_at

@@ -9,10 +9,9 @@ import numpy as np
 
 from aurora.kernel import builtins, memory, native, shapes, symbols
 from aurora.kernel.faults import BrokenRule, take_broken_rule
-from aurora.kernel.layout import BUILTINS, MOST_WORDS, PICKLED, SPILLED, Kernel
+from aurora.kernel.layout import BUILTINS, MOST_WORDS, PICKLED, SPILLED
 from aurora.kernel.program import Program
 from aurora.kernel.recording import Recorder
-from aurora.kernel.structs import c_type
 from aurora.kernel.tables import Table, table_of
 from aurora.model.lp import LP, OUTSIDE_A_RUN, Rng
 
@@ -38,10 +37,10 @@ def _choice(self: Any, a: Any, p: Any = None) -> Any:
 
 
 class Bridge:
-    def __init__(self, program: Program, block: bytearray, recorder: Recorder) -> None:
+    def __init__(self, program: Program, block: bytearray, kernel: Any, recorder: Recorder) -> None:
         with native.LOCK:
             builtins.install(_choice)
-        self.kernel = kernel = c_type(Kernel).from_buffer(block)
+        self.kernel = kernel
         self._program = program
         self._block = block
         self._recorder = recorder

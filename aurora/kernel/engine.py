@@ -14,13 +14,13 @@ import numpy as np
 from aurora.kernel import compiled, layout, memory, native, parcels, shapes, symbols, work
 from aurora.kernel.bridge import Bridge
 from aurora.kernel.faults import Failed, Fault, diagnose
-from aurora.kernel.layout import GENERATION_SHIFT, Entry, Kernel
+from aurora.kernel.layout import GENERATION_SHIFT, Entry
 from aurora.kernel.partition import Partition
 from aurora.kernel.plain import PlainPopulation, handler_for
 from aurora.kernel.population import Population
 from aurora.kernel.program import Program
 from aurora.kernel.recording import Recorder
-from aurora.kernel.structs import c_type, size_of
+from aurora.kernel.structs import c_type
 from aurora.kernel.work import INSTANT_END, Failure, Moment
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -47,8 +47,8 @@ class Engine:
         self.cause: BaseException | None = None
         self._program, self._partition, self._core = program, partition, native.core()
         # Plain LPs hold on to this block, so one that outlives its run finds an idle kernel.
-        block = bytearray(size_of(Kernel))
-        self._kernel = kernel = c_type(Kernel).from_buffer(block)
+        block, kernel = memory.new_kernel()
+        self._kernel = kernel
         self._at = ctypes.addressof(kernel)
         self._calendar = ctypes.addressof(kernel.calendar)
         self._core.open_calendar(self._calendar)
@@ -77,7 +77,7 @@ class Engine:
             memory.address(self._routes if any(holders) else None),
         )
         is_plain = any(sort.row is None for sort in program.sorts)
-        self._populate(Bridge(program, block, self._recorder) if is_plain else None)
+        self._populate(Bridge(program, block, kernel, self._recorder) if is_plain else None)
         self._entries = memory.array_of(Entry, 0)
         self._stage = work.STARTING
         self._members: list[dict[int, np.ndarray]] | None = None

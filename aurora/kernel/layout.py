@@ -20,6 +20,8 @@ INLINE_BYTES = 16
 # Hooks are dispatched as payloads are, so they have kinds too.
 START, FINISH, NOTHING, PICKLED = range(4)
 
+CACHE_LINE = 64
+
 IDLE, RUNNING, FINISHING = range(3)
 # Why the core returned.
 DONE, SPENT, FAILED, NEEDS_HANDLER, NEEDS_TRACE = range(5)
@@ -172,6 +174,8 @@ class Links(Struct):
 
 
 class Kernel(Struct):
+    """It starts on a cache line. An `event` that straddled two would cost a third of the speed."""
+
     event: Annotated[Event, INLINE]
     draft: Annotated[Event, INLINE]
     lp: Header

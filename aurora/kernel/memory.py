@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from aurora.kernel.layout import Cell, Header
-from aurora.kernel.structs import c_type
+from aurora.kernel.layout import CACHE_LINE, Cell, Header, Kernel
+from aurora.kernel.structs import c_type, size_of
 
 HEADER: np.dtype[Any] = np.dtype(c_type(Header))
 CELL: np.dtype[Any] = np.dtype(c_type(Cell))
@@ -28,10 +28,16 @@ def array_of(struct: type, count: int) -> Any:
     return (c_type(struct) * count)()
 
 
+def new_kernel() -> tuple[bytearray, Any]:
+    """A block of memory, and the kernel that lies on its first cache line."""
+    block = bytearray(size_of(Kernel) + CACHE_LINE)
+    return block, c_type(Kernel).from_buffer(block, -address(np.frombuffer(block, np.uint8)) % CACHE_LINE)
+
+
 def aligned_rows(count: int, size: int) -> np.ndarray:
     """Zeroed rows that start on a cache line."""
-    raw = np.zeros(count * size + 64, np.uint8)
-    skip = -address(raw) % 64
+    raw = np.zeros(count * size + CACHE_LINE, np.uint8)
+    skip = -address(raw) % CACHE_LINE
     return raw[skip : skip + count * size].reshape(count, size)
 
 

@@ -47,7 +47,7 @@ class CheckedLower(Lower):
             self.arithmetic.fail_if(cgutils.is_not_null(builder, is_interrupted), RuntimeError, "interrupted")
 
     def lower_inst(self, inst: Any) -> None:
-        # However the blocks are numbered, every loop has a jump that does not lead to a higher number.
+        # However blocks are numbered, every loop has a jump that leads to no higher number.
         if isinstance(inst, ir.Jump | ir.Branch) and min(inst.get_targets()) <= self._label:
             self._poll_signals()
         first, known = self.builder.block, len(self.function.blocks)

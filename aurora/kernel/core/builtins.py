@@ -11,7 +11,7 @@ from aurora.kernel.core.language import address, export, native, pointer_to
 from aurora.kernel.core.machine import as_words, bits_of
 from aurora.kernel.core.observing import level, record, tally
 from aurora.kernel.core.sending import cancel, schedule, stop
-from aurora.kernel.layout import BUILTINS, IDLE, NOTHING, SPILLED, Kernel, Signature
+from aurora.kernel.layout import BUILTINS, CACHE_LINE, IDLE, NOTHING, SPILLED, Kernel, Signature
 from aurora.kernel.structs import Ptr
 
 SEND, SEND_AT, CANCEL, RECORD, TALLY, LEVEL, STOP = range(7)
@@ -26,7 +26,7 @@ as_kernel = pointer_to(Kernel)
 def running_kernel(owner: int) -> Kernel:
     """The kernel behind an LP or its generator. Null, with an exception set, outside a handler."""
     memory = as_words(owner + python().kernel_offset)[0]
-    kernel = as_kernel(cpython.PyByteArray_AsString(memory) if memory else 0)
+    kernel = as_kernel((cpython.PyByteArray_AsString(memory) + CACHE_LINE - 1) & -CACHE_LINE if memory else 0)
     if address(kernel) and kernel.phase != IDLE:
         return kernel
     return as_kernel(cpython.PyObject_Vectorcall(python().outside, 0, 0, 0))

@@ -27,7 +27,7 @@ from aurora.kernel.core.machine import (
     trailing_zeros,
 )
 from aurora.kernel.core.order import before, heap_pop, heap_push, sort_scratch
-from aurora.kernel.layout import EVENT_SIZE, Bucket, Calendar, Chunk, Event
+from aurora.kernel.layout import CACHE_LINE, EVENT_SIZE, Bucket, Calendar, Chunk, Event
 from aurora.kernel.structs import size_of
 
 RING = 1 << 14
@@ -260,7 +260,7 @@ def open_next(calendar: Calendar, limit: float) -> None:
             chunk = detach(calendar, index)
             while address(chunk):
                 if address(chunk.next):
-                    for line in range(0, CHUNK_SIZE, 64):
+                    for line in range(0, CHUNK_SIZE, CACHE_LINE):
                         prefetch(address(chunk.next) + line)
                 memcpy(address(place), address(events_of(chunk)), chunk.count * EVENT_SIZE)
                 place = place[chunk.count]
