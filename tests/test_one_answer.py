@@ -1,12 +1,14 @@
 """Drawn models, partitions and networks: the simulated grid against the naive simulator."""
 
 import math
+import random
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 import reference
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 from models import answer, rows
 from simulated import Grid
@@ -16,6 +18,7 @@ from aurora.host.simulator import Weather
 from aurora.kernel.partition import Partition
 
 PRIME = 2_147_483_647
+NEVER = 10**6
 
 
 class Small(NamedTuple):
@@ -47,8 +50,8 @@ class Actor(aurora.LP):
     grain: float = 1.0
     is_linked: bool = False
     fuel: int = 0
-    stop_at: int = -1
-    crash_at: int = -1
+    stop_at: int = NEVER
+    crash_at: int = NEVER
     timer: int = 0
 
     def draw(self, count):
@@ -120,56 +123,50 @@ class Talker(Actor):
         self.act(len(words))
 
 
-MOST_LINKS = 16
-LOOKAHEADS = st.sampled_from([0.0, 1e-20, 0.1, 1.0, 2.5])
-RARELY = st.one_of(*[st.just(-1)] * 12, st.integers(0, 30))
+MOST_LINKS = 30
 
 
-@st.composite
-def cases(draw):
-    size = draw(st.integers(1, 9))
-    lp = st.integers(0, size - 1)
-    lookahead = draw(LOOKAHEADS)
-    links = draw(st.just([]) | st.lists(st.tuples(lp, lp, LOOKAHEADS), min_size=size, max_size=MOST_LINKS))
+def draw_model(rng):
+    size = rng.randint(1, 10)
+    lookaheads = rng.sample([0.0, 1e-20, 0.1, 1.0, 1.0, 2.5], 2)
+    pairs = [(rng.randrange(size), rng.randrange(size)) for _ in range(rng.choice([0, 3 * size]))]
+    links = [(*pair, rng.choice(lookaheads)) for pair in pairs]
     lps = []
     for number in range(size):
-        floors = [floor for source, _, floor in links if source == number] if links else [lookahead]
+        floors = [floor for source, _, floor in links if source == number] if links else lookaheads[:1]
         fields = {
             "size": size,
-            "mix": draw(st.integers(1, 1000)),
+            "mix": rng.randint(1, 1000),
             "floors": np.resize(floors or [0.0], MOST_LINKS),
-            "grain": draw(st.sampled_from([0.0, 0.1, 1.0, 1.0, 1e6])),
+            "grain": rng.choice([0.0, 0.1, 0.1, 1.0, 1.0, 1e6]),
             "is_linked": bool(links),
-            "fuel": draw(st.integers(5, 40)),
-            "stop_at": draw(RARELY) - 100 * draw(st.booleans()),
-            "crash_at": draw(RARELY) - 100 * draw(st.booleans()),
+            "fuel": rng.randint(20, 60),
         }
-        lps.append((draw(st.sampled_from([CompiledActor, Actor, Talker])), fields))
-    unit_of = np.unique(draw(st.lists(lp, min_size=size, max_size=size)), return_inverse=True)[1]
-    return lps, links, lookahead, draw(st.sampled_from([math.inf, 3.0, 20.0])), unit_of.tolist()
+        lps.append((rng.choice([CompiledActor, Actor, Talker]), fields))
+    for ending, count in (("stop_at", rng.choice([0, 1, 2])), ("crash_at", rng.choice([0, 0, 0, 3]))):
+        for _, fields in rng.choices(lps, k=count):
+            fields[ending] = rng.randint(0, fields["fuel"])
+    return lps, links, lookaheads[0]
 
 
-WEATHERS = st.builds(
-    Weather, st.sampled_from([0.001, 0.02, 0.1]), st.sampled_from([0.0, 0.05]), st.sampled_from([0.0, 0.1])
-)
-STOP_BEHIND = [
-    (Actor, {"size": 2, "floors": np.full(1, 2.5), "fuel": 30, "grain": 0.1, "stop_at": s}) for s in (9, -99)
-]
-
-
-@given(cases(), st.integers(1, 4), WEATHERS, st.integers(0, 1000))
-@example((STOP_BEHIND, [], 2.5, math.inf, [0, 1]), 2, Weather(0.1), 0)
-def test_any_grid_gives_the_naive_simulators_answer(case, clients, weather, seed):
-    lps, links, lookahead, until, unit_of = case
+def compare(seed, seen):
+    rng = random.Random(seed)
+    lps, links, lookahead = draw_model(rng)
     model = aurora.Model(lookahead)
     for cls, fields in lps:
         model.add(cls, **fields)
     for link in links:
         model.connect(*link)
-    partition = Partition(max(unit_of) + 1, np.array(unit_of, np.int32))
+    until, clients = rng.choice([math.inf, math.inf, 20.0]), rng.randint(1, 4)
+    units, unit_of = np.unique(rng.choices(range(6), k=len(lps)), return_inverse=True)
+    partition = Partition(len(units), unit_of.astype(np.int32))
+    weather = Weather(rng.choice([0.001, 0.03, 0.1]), rng.choice([0.0, 0.03]), rng.choice([0.0, 0.1]))
 
     def on_the_grid():
-        return Grid(clients, seed, weather).run(model, until=until, workers=clients, partition=partition)
+        grid = Grid(clients, seed, weather)
+        if rng.random() < 0.3:
+            grid.simulator.after(rng.uniform(0, 200) * weather.delay_seconds, grid.children["client0"].crash)
+        return grid.run(model, until=until, workers=clients, partition=partition)
 
     def alone():
         return aurora.run(model, until, workers=0)
@@ -181,8 +178,27 @@ def test_any_grid_gives_the_naive_simulators_answer(case, clients, weather, seed
             with pytest.raises(aurora.ModelError, match="ZeroDivisionError") as caught:
                 run()
             assert (caught.value.lp, caught.value.time) == (crash.lp, crash.time)
+        seen["errors"] += 1
         return
     result = on_the_grid()
     assert (result.events, result.end_time) == (expected.events, expected.now)
     assert {name: rows(result, name) for name in result.tables} == expected.rows
     assert answer(result) == answer(alone())
+    stats = result.stats
+    seen["cuts"] += stats["cuts"] > 0
+    seen["lost leases"] += stats["leases_lost"] > 0
+    seen["overshot stops"] += stats["replays"] > stats["leases_lost"]
+
+
+def test_any_grid_gives_the_naive_simulators_answer(monkeypatch):
+    monkeypatch.setattr("aurora.services.conductor.CUT_SECONDS", 0.05)
+    monkeypatch.setattr("aurora.services.conductor.CUT_SHARE", 1.0)
+    seen = Counter()
+
+    @given(st.integers(0, 2**32))
+    def check(seed):
+        compare(seed, seen)
+
+    check()
+    # The drawn cases must keep reaching the hard paths.
+    assert min(seen[path] for path in ("errors", "cuts", "lost leases", "overshot stops")) >= 5, seen

@@ -64,7 +64,7 @@ def _load_ini(path: Path) -> Package:
     ini.expect("Broker", "SimPkg", "Library", "Parameters")
     broker, given = ini.section("Broker", BrokerAddress), ini.section("SimPkg", SimPkg)
     if given.type.upper() != "PDES":
-        raise ConfigError(f"{path}: [SimPkg] Type must be PDES, not {given.type}")
+        raise ConfigError(f"{path}: [SimPkg] Type must be PDES, not {given.type!r}")
     if given.time_management.upper() not in ("AUTO", "CONSERVATIVE"):
         raise ConfigError(f"{path}: [SimPkg] TimeManagement must be AUTO or CONSERVATIVE")
     module, _ = _import(ini.section("Library", Library).any)
