@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from models import answer, rows, single
+from processes import call
 
 import aurora
 
@@ -128,7 +129,28 @@ def asserts(self):
     assert self.zero, "should be set"
 
 
+def tuple_too_large_for_narrow_array(self):
+    self.small[:] = (self.one + 299, 1)
+
+
+def fills_with_too_much(self):
+    self.small.fill(self.one + 299)
+
+
+def either(lp):
+    if lp.zero:
+        return 0.5
+    return lp.big + 1
+
+
+def endless(depth):
+    return 0 if depth < 0 else endless(depth + 1) + 1
+
+
 FAILURES = [
+    (tuple_too_large_for_narrow_array, "out of bounds for uint8"),
+    (fills_with_too_much, "out of bounds for uint8"),
+    (lambda self: self.record(Out({1: 2.0}.get(self.zero))), "was given None"),
     (lambda self: self.big + self.big, "overflow"),
     (lambda self: -self.big - self.big - 1, "overflow"),
     (lambda self: self.big * 4, "overflow"),
@@ -192,10 +214,18 @@ def test_what_would_differ_raises_at_its_line(function, words):
     assert (error.file, error.line) == (__file__, line_of(function))
 
 
-def test_a_helpers_error_has_the_helpers_line():
-    with pytest.raises(aurora.ModelError, match="return number") as caught:
-        aurora.run(bench(lambda self: doubled(self.big)), workers=0)
-    assert caught.value.line == line_of(doubled)
+@pytest.mark.parametrize(
+    ("handler", "helper", "words"),
+    [
+        (lambda self: doubled(self.big), doubled, "return number"),
+        (lambda self: either(self), either, "too large to be exact"),
+        (lambda self: endless(0), endless, "RecursionError"),
+    ],
+)
+def test_a_helpers_error_has_the_helpers_line(handler, helper, words):
+    with pytest.raises(aurora.ModelError, match=words) as caught:
+        aurora.run(bench(handler), workers=0)
+    assert caught.value.line == line_of(helper)
 
 
 SETTINGS = {"rate": 2}
@@ -222,6 +252,14 @@ def uses_dict(key):
 
 
 REFUSALS = [
+    (lambda self: self.counts.flat[5], "no bounds"),
+    (lambda self: self.small + self.one, "astype"),
+    (lambda self: self.neighbors + self.neighbors, "takes no operators"),
+    (lambda self: self.one is Colour.RED, "=="),
+    (lambda self: np.argsort(self.counts), "mergesort"),
+    (lambda self: self.counts.argsort(), "mergesort"),
+    (lambda self: sorted([2, 1], key=lambda n: n % 2), "key="),
+    (lambda self: sum(len(lane) for lane in self.lanes), "needs brackets"),
     (undeclared_field, "has no field missing"),
     (float_added_to_int_array, "floats in an array of ints"),
     (catches, "try and with"),
@@ -263,6 +301,7 @@ def test_a_helper_that_cannot_compile_has_the_helpers_line():
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
+        ({"one": None}, "starts as None"),
         ({"one": 0.5}, "Bench.one holds int"),
         ({"one": 2**63}, "Bench.one holds int"),
         ({"one": aurora.each([1, 2.5])}, "Bench.one holds int"),
@@ -303,6 +342,8 @@ class Idioms(Bench):
     LIMIT = 4
     NAME = "named by a constant"
     position: Point = Point(3, 4)
+    colour: Colour = Colour.RED
+    sums: np.ndarray = np.ones(5)
 
     @property
     def twice(self):
@@ -331,6 +372,15 @@ class Idioms(Bench):
         note(self, self.lanes[1].pop().x + (not self.queue) + np.zeros(4).size)
         note(self, max(math.nan, self.half) != max(self.half, math.nan))
         note(self, self.rng.choice((1.5, 2.5), p=(1, 0.5)) + self.rng.choice(self.table[0], self.counts))
+        self.sums[1:] += self.sums[:-1]
+        note(
+            self,
+            self.sums[4] + {1: 2.0}.get(self.one, 0.0) + np.argsort(np.arange(40) % 2, kind="mergesort")[3],
+        )
+        note(self, (1 if self.neighbors else 2) + 10 * (not self.neighbors[:1]) + 100 * (0 in self.neighbors))
+        if self.colour == Colour.RED:
+            self.colour = Colour.BLUE
+        note(self, self.colour)
         self.send(self.id, 1, (self.one, (self.flag, None)))
         self.send(to=self.id, delay=1, payload=Point(1))
         self.send(self.id, 2, self.one)
@@ -346,9 +396,9 @@ class Idioms(Bench):
 
 
 def test_ordinary_python_compiles_to_the_same_answer():
-    fast, plain = (
-        aurora.run(single(Idioms, 3), workers=0, compile=mode, trace=[0]) for mode in (True, False)
-    )
+    model = single(Idioms, 3)
+    model.connect(1, 0)
+    fast, plain = (aurora.run(model, workers=0, compile=mode, trace=[0]) for mode in (True, False))
     assert answer(fast) == answer(plain)
     assert [row[2] for row in rows(fast, "Out")[:5]] == [67.0, 32.0, 693.0, 44.0, 1.0]
 
@@ -439,3 +489,40 @@ def test_changing_a_global_recompiles(monkeypatch, workers):
 def test_print_works(capsys):
     aurora.run(bench(lambda self: print("LP", self.id, self.half, self.counts)), workers=0)
     assert capsys.readouterr().out == "LP 0 0.5 [0 0 0]\n"
+
+
+def test_a_function_that_numba_has_frozen_is_not_cached_for_later_runs(tmp_path):
+    script = """
+import sys, numba, aurora
+RATE = 1.0
+rate = numba.njit(lambda: RATE)
+if len(sys.argv) > 1:
+    rate()
+RATE = 2.0
+@aurora.compiled
+class Reader(aurora.LP):
+    def on_start(self):
+        self.tally("rate", rate())
+model = aurora.Model(1.0)
+model.add(Reader)
+print(aurora.run(model).summary["rate"].mean)
+"""
+    (tmp_path / "script.py").write_text(script)
+    assert [call("python", "script.py", *extra, cwd=tmp_path) for extra in (["early"], [])] == [
+        "1.0\n",
+        "2.0\n",
+    ]
+
+
+Amount = int
+
+
+class Payment(NamedTuple):
+    amount: "Amount"
+
+
+def test_changing_an_alias_in_an_annotation_recompiles(monkeypatch):
+    model = bench(lambda self: self.record(Payment(1)))
+    for alias, name in ((int, "int64"), (float, "double")):
+        monkeypatch.setitem(globals(), "Amount", alias)
+        assert str(aurora.run(model, workers=0).tables["Payment"]["amount"].type) == name

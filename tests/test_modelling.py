@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import json
 import math
+import pickle
 import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -433,7 +434,7 @@ def test_out_keeps_the_results_and_never_overwrites_another_runs(tmp_path):
     assert (manifest["digest"], manifest["tables"]["Done"]) == (result.digest, "Done.parquet")
     assert answer(run(town(), until=20, out=tmp_path / "out", compile=False)) == answer(result)
     for model, seed in ((town(), 1), (town(13), 0)):
-        with pytest.raises(FileExistsError, match="different model, seed or code"):
+        with pytest.raises(FileExistsError, match="other code, values or settings"):
             run(model, until=20, seed=seed, out=tmp_path / "out")
     assert {file.name for file in (tmp_path / "out").iterdir()} == {
         "Audit.parquet",
@@ -462,3 +463,30 @@ def test_progress_is_reported():
     seen = []
     result = run(town(), until=50, progress=seen.append)
     assert (seen[-1].time, seen[-1].until, seen[-1].events) == (50, 50, result.events)
+
+
+def test_a_result_can_be_pickled_with_its_tables():
+    data = pickle.dumps(run(town(), until=20))
+    assert answer(pickle.loads(data)) == answer(run(town(), until=20))
+
+
+def test_a_withdrawn_far_event_is_not_sampled_towards(compile):
+    model = starting_with(lambda self: (self.cancel(self.send(self.id, 1e9)), self.send(self.id, 2.0)))
+    assert rows(run(model, sample_every=1, compile=compile), "levels") == [(0,), (1,), (2,)]
+
+
+@pytest.mark.parametrize("members", [{"seen": []}, {"on_strat": lambda self: None}])
+def test_a_likely_slip_is_pointed_out(members):
+    with pytest.warns(UserWarning, match=r"annotate it|did you mean on_start"):
+        single(type("Slip", (aurora.LP,), members))
+
+
+CONFIGURATION = Parcel([1.0])
+
+
+def test_out_notices_a_change_inside_a_global_object(tmp_path, monkeypatch):
+    model = starting_with(lambda self: self.send(self.id, CONFIGURATION.items[0]))
+    run(model, compile=False, out=tmp_path / "out")
+    monkeypatch.setattr(CONFIGURATION, "items", [2.0])
+    with pytest.raises(FileExistsError):
+        run(model, compile=False, out=tmp_path / "out")

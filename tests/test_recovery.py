@@ -5,10 +5,12 @@ from models import answer, single, town
 from simulated import SERVICES, Grid
 
 import aurora
+from aurora.grid.request import check
 from aurora.host.simulator import Weather
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask
 from aurora.protocol.messages import CutSaved, Exchange, Put, Refused, Role
+from aurora.services.state_store import StateStore
 
 RUN = {"until": 150.0, "seed": 5, "warmup": 10.0, "sample_every": 2.5, "trace": [1, 12]}
 
@@ -150,3 +152,55 @@ def test_the_same_seed_tells_the_same_story():
         return heard
 
     assert story(1) == story(1) != story(2)
+
+
+class Source(aurora.LP):
+    def on_start(self):
+        self.send(self.id, 1.0)
+
+    def on_tick(self):
+        self.send(self.id, 1.0)
+        for neighbor in self.neighbors:
+            self.send(neighbor, 1.0, 0)
+
+    def on_work(self, step: int):
+        if step < 100:
+            self.send(self.id, 0.0, step + 1)
+
+
+def test_a_lease_that_nothing_holds_back_does_not_run_away():
+    model, grid, reached, leads = single(Source, 2), Grid(2), [0.0, 0.0], []
+    model.connect(0, 1)
+
+    def watch(_, __, envelope):
+        if isinstance(post := envelope.message, Exchange):
+            reached[post.lease.number] = post.reached
+            leads.append(abs(reached[0] - reached[1]))
+
+    grid.simulator.eavesdrop = watch
+    result = grid.run(model, workers=2, until=5000)
+    assert result.digest == aurora.run(model, 5000, workers=0).digest
+    assert max(leads) < 1500
+
+
+def test_results_are_fetched_from_a_state_store_that_has_moved(expected):
+    grid = Grid(1)
+    task = grid.submit(town(), **RUN)
+    grid.simulator.eavesdrop = lambda _, __, envelope: (
+        getattr(envelope.message, "outcome", None) and grid.simulator.crash("states")
+    )
+    grid.run_for(20)
+    assert not task.is_done
+    grid.simulator.add(
+        "elsewhere", StateStore("states", "elsewhere", "broker", grid.disks["states"]), Role.SERVICE
+    )
+    assert answer(grid.wait(task)) == expected
+
+
+def test_an_abandoned_upload_is_freed():
+    grid = Grid(0, weather=Weather(0.2))
+    grid.begin(grid.submitter.submit("token", "run", check(town()).job(1, 1)))
+    grid.simulator.run(lambda: grid.disks["states"].keys("blob/"))
+    grid.simulator.crash("submitter")
+    grid.run_for(700)
+    assert not grid.disks["states"].keys("blob/")

@@ -101,7 +101,10 @@ def upload(
 @app.command()
 def results(run_id: RunId, grid: Grid = None, config: ConfigOption = None, out: Out = None) -> None:
     """Wait for an uploaded run, and fetch its tables."""
-    with command(), connection.standing(_broker(grid, config)) as link:
+    with (
+        command(f"The run goes on; `aurora rm {run_id}` stops it."),
+        connection.standing(_broker(grid, config)) as link,
+    ):
         report, folder = link.do(link.submitter.report(run_id)), out or free_folder(run_id)
         with contextlib.closing(Collector(report, folder)) as collector, watching(True) as watcher:
             result = link.do(link.submitter.follow(run_id, collector, watcher))

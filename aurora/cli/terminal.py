@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from aurora.grid.progress import show_time
 from aurora.grid.result import Result
 from aurora.grid.summary import Tally
 from aurora.host import system
@@ -44,7 +45,7 @@ def read_config(program: str, given: Path | None, *sections: str) -> Ini:
 
 
 @contextlib.contextmanager
-def command() -> Iterator[None]:
+def command(on_interrupt: str = "") -> Iterator[None]:
     """Ends on a message and not a traceback, and cleans up after `kill` as after Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -53,7 +54,7 @@ def command() -> Iterator[None]:
         print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         raise typer.Exit(1) from None
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        print(f"Interrupted. {on_interrupt}".strip(), file=sys.stderr)
         raise typer.Exit(130) from None
 
 
@@ -76,7 +77,7 @@ def free_folder(name: str) -> Path:
 
 def show_result(result: Result, folder: Path) -> None:
     stats = result.stats
-    line = f"{result.events:,} events up to time {result.end_time:,g}"
+    line = f"{result.events:,} events up to time {show_time(result.end_time)}"
     if "seconds" in stats:
         line += f", in {stats['seconds']:.1f} s ({result.events / stats['seconds']:,.0f} events/s)"
     place = f"Clients used: {stats['clients_used']}; checkpoints: {stats['cuts']}"
@@ -90,11 +91,9 @@ def show_result(result: Result, folder: Path) -> None:
         print(f"\n{'':{width}}  {'mean':>11}  {'min':>11}  {'max':>11}")
     for name, each in shown:
         if isinstance(each, Tally):
-            note = f"{each.count:,} observations, std {each.std:.6g}"
+            note = f"n = {each.count:,}; std {each.std:.6g}"
         else:
-            note = (
-                f"level of {each.lps:,} LPs; their total averages {each.total:.6g}, ends at {each.final:.6g}"
-            )
+            note = f"level; total {each.total:.6g}, finally {each.final:.6g}"
         print(f"{name:{width}}  {each.mean:11.6g}  {each.min:11.6g}  {each.max:11.6g}  {note}")
     if len(result.summary) > len(shown):
         print(f"and {len(result.summary) - len(shown):,} more")

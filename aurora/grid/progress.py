@@ -58,10 +58,14 @@ def watching(progress: bool | Watcher) -> Iterator[Watcher]:
         yield show
 
 
+def show_time(time: float) -> str:
+    return f"{time:,.0f}" if 1e5 <= abs(time) < 1e15 else f"{time:,.6g}"
+
+
 def _describe(then: Progress, now: Progress, seconds: float) -> str:
     if now.waiting_for:
         return f"waiting for {now.waiting_for}"
-    parts = [f"time {now.time:,.6g}" + (f" of {now.until:,.6g}" if now.until < math.inf else "")]
+    parts = [f"time {show_time(now.time)}" + (f" of {show_time(now.until)}" if now.until < math.inf else "")]
     if seconds > 0 and now.events > then.events:
         parts.append(f"{(now.events - then.events) / seconds:,.0f} events/s")
     if now.time > then.time and (left := (now.until - now.time) / (now.time - then.time) * seconds) < 1e9:

@@ -76,6 +76,8 @@ def check(
         raise ValueError(f'sync must be "auto" or "conservative", not {sync!r}')
     if not (isinstance(progress, bool) or callable(progress)):
         raise TypeError(f"progress must be True, False or a function, not {progress!r:.60}")
+    if not isinstance(trace, Iterable):
+        raise TypeError(f"trace must be a list of LP ids, not {trace!r:.60}")
     fewest = 0 if grid is None else 1
     settings = Settings(
         float(until),

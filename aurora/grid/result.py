@@ -48,7 +48,7 @@ class Folder:
     """Where a run's files go. Without a path, a temporary folder that lasts as long as this object."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self._path, self._is_temporary = path, path is None
 
     @property
     def path(self) -> Path:
@@ -57,12 +57,25 @@ class Folder:
             weakref.finalize(self, shutil.rmtree, self._path, ignore_errors=True)
         return self._path
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A temporary folder may be gone by the time that a pickle is read, so its files go along."""
+        if not self._is_temporary:
+            return Folder, (self._path,)
+        return _refill, ({file.name: file.read_bytes() for file in self.path.iterdir()},)
+
     def table(self, name: str) -> Path:
         # A class may be called Trace, and some file systems ignore case.
         return self.path / f"{'aurora-' if name in (TRACE, LEVELS) else ''}{name}.parquet"
 
     def draft(self, name: str) -> Path:
         return self.table(name).with_suffix(".partial")
+
+
+def _refill(files: dict[str, bytes]) -> Folder:
+    folder = Folder(None)
+    for name, data in files.items():
+        (folder.path / name).write_bytes(data)
+    return folder
 
 
 class Tables(Mapping[str, Any]):
@@ -117,7 +130,7 @@ def claim(out: Path, identity: str) -> None:
     elif not any(out.glob("*.parquet")):
         return
     raise FileExistsError(
-        f"{out} holds the results of a different model, seed or code; choose another folder"
+        f"{out} holds the results of a run with other code, values or settings; choose another folder"
     )
 
 
@@ -128,6 +141,7 @@ class Collector:
         self._report, self._out = report, None if out is None else Path(out).absolute()
         self._folder = Folder(self._out)
         self._writer: Writer | None = None
+        self._is_new = self._out is not None and not self._out.exists()
         if self._out:
             claim(self._out, report.identity)
 
@@ -164,3 +178,5 @@ class Collector:
         if self._writer:
             for name in self._writer.close():
                 self._folder.draft(name).unlink(missing_ok=True)
+        if self._out and self._is_new and not any(self._out.iterdir()):
+            self._out.rmdir()

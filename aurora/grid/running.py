@@ -5,7 +5,7 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -15,12 +15,12 @@ from aurora.grid.local import LocalRun
 from aurora.grid.progress import Watcher, watching
 from aurora.grid.request import Request, check
 from aurora.grid.result import Collector, Result
-from aurora.grid.submitter import Head
+from aurora.grid.submitter import Head, Job
 from aurora.host import system
 from aurora.host.config import BrokerAddress
 from aurora.kernel.faults import Failed
 from aurora.model import importing
-from aurora.model.errors import ModelError
+from aurora.model.errors import CannotTravel
 from aurora.model.model import Model
 from aurora.protocol.core import GridError
 from aurora.protocol.messages import Stats
@@ -66,22 +66,33 @@ def run(
     arguments, began_at = dict(locals()), time.monotonic()
     importing.intercept(arguments)
     request = check(**arguments)
-    with contextlib.closing(Collector(request.report, out)) as collector, watching(progress) as watcher:
+    with watching(progress) as watcher:
         request.compile(watcher)
-        with contextlib.closing(_Run(request, collector, watcher)) as running:
+        if grid is not None:
+            result = _carry_out(request, out, watcher, lambda run: run.on_standing_grid(grid))
+        elif workers is not None:
+            result = _carry_out(request, out, watcher, _Run.on_embedded_grid if workers else _Run.here)
+        else:
             try:
-                if grid is not None:
-                    result = running.on_standing_grid(grid)
-                elif workers == 0:
-                    result = running.here()
-                elif workers:
-                    result = running.on_embedded_grid()
-                else:
-                    result = running.here_then_on_a_grid()
-            except Failed as failure:
-                raise failure.fault.error() from failure.__cause__
+                result = _carry_out(request, out, watcher, _Run.here_then_on_a_grid)
+            except CannotTravel:
+                # Nobody has asked that it should.
+                result = _carry_out(request, out, watcher, _Run.here)
     result.stats["seconds"] = time.monotonic() - began_at
     return result
+
+
+def _carry_out(
+    request: Request, out: str | os.PathLike[str] | None, watcher: Watcher, way: "Callable[[_Run], Result]"
+) -> Result:
+    with (
+        contextlib.closing(Collector(request.report, out)) as collector,
+        contextlib.closing(_Run(request, collector, watcher)) as running,
+    ):
+        try:
+            return way(running)
+        except Failed as failure:
+            raise failure.fault.error() from failure.__cause__
 
 
 def upload(run_id: str, broker: BrokerAddress, arguments: dict[str, Any]) -> None:
@@ -157,22 +168,17 @@ class _Run:
                 ready_at = time.monotonic() + WORKER_START_SECONDS
                 is_over = local.advance(lambda: time.monotonic() > ready_at)
                 # A snapshot would forget a stop, which is at most an instant away.
-                if not is_over and engine.stop == math.inf and self._hand_over(local, grid, clients, leases):
+                if not is_over and engine.stop == math.inf:
+                    self._hand_over(local, grid, self._request.job(clients, leases))
                     return self._follow(grid)
         return self.here()
 
-    def _hand_over(self, local: LocalRun, grid: connection.Connection, clients: int, leases: int) -> bool:
-        """False if the model's code cannot travel. Nobody has asked that it should, so that is no error."""
-        try:
-            job = self._request.job(clients, leases)
-        except ModelError:
-            return False
+    def _hand_over(self, local: LocalRun, grid: connection.Connection, job: Job) -> None:
         local.hand_over_records()
         local.engine.repartition(job.partition)
         head = Head(local.engine.reached, local.engine.events, local.engine.snapshot())
         grid.do(grid.submitter.submit(self._token, self._token, job, head))
         local.close()
-        return True
 
     def close(self) -> None:
         if self._local:

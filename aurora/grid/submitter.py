@@ -37,6 +37,7 @@ T = TypeVar("T")
 
 # How long the grid's services may be missing. They may start in any order, and may restart.
 PATIENCE_SECONDS = 60.0
+PAST_ALL_CHUNKS = 2**62
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,21 @@ class Submitter(Member):
                 self._on_wait(reason)
             yield Sleep(pause := min(2 * pause, 0.25))
 
+    def _track_store(self, question: Message, wanted: type[Reserved | Status]) -> Steps[Callable[[], str]]:
+        """The state store's address, kept current until the calling task ends. It changes on a restart."""
+        latest = yield from self._ask(question, wanted)
+
+        def refresh() -> Steps[None]:
+            nonlocal latest
+            while True:
+                yield Sleep(1.0)
+                latest = yield from self._ask(question, wanted)
+
+        self.spawn(refresh(), is_child=True)
+        return lambda: latest.state_store
+
     def submit(self, run: str, run_id: str, job: Job, head: Head | None = None) -> Steps[None]:
-        store = (yield from self._ask(Reserve(run, run_id), Reserved)).state_store
+        store = yield from self._track_store(Reserve(run, run_id), Reserved)
 
         def put(kind: Any, number: int, data: bytes) -> Steps[Blob]:
             return blobs.upload(self, store, blobs.describe(LeaseId(run, 0, 0), 0, kind, number, data), data)
@@ -112,18 +126,19 @@ class Submitter(Member):
         yield from self._ask(Submit(run, package, cut), Ok)
 
     def report(self, run_id: str) -> Steps[Report]:
-        status = yield from self._ask(Watch(run_id, 0), Status)
+        status = yield from self._ask(Watch(run_id, PAST_ALL_CHUNKS), Status)
         return msgspec.msgpack.decode(status.report, type=Report)
 
     def follow(self, run_id: str, collector: Collector, watcher: Watcher) -> Steps[Result]:
         seen, run, began_at = 0, None, self.now
+        store = yield from self._track_store(Watch(run_id, PAST_ALL_CHUNKS), Status)
         while True:
             status = yield from self._ask(Watch(run_id, seen), Status)
             if status.run != (run := run or status.run):
                 raise GridError(f"the run {run_id} was removed, and another has taken its ID")
             watcher(Progress(status.time, status.start, status.until, status.events, status.waiting_for))
             for chunk in status.chunks:
-                collector.add(chunk.since, (yield from blobs.download(self, status.state_store, chunk.blob)))
+                collector.add(chunk.since, (yield from blobs.download(self, store, chunk.blob)))
             seen += len(status.chunks)
             if outcome := status.outcome:
                 break
@@ -132,7 +147,7 @@ class Submitter(Member):
             raise msgspec.msgpack.decode(outcome.fault, type=Fault).error()
         if outcome.error:
             raise GridError(f"the run failed: {outcome.error}")
-        downloads = (blobs.download(self, status.state_store, blob) for blob in outcome.finals)
+        downloads = (blobs.download(self, store, blob) for blob in outcome.finals)
         finals = yield from self.together(downloads, blobs.AT_ONCE)
         return collector.finish(
             finals, outcome.end_time, outcome.events, msgspec.structs.asdict(status.stats)

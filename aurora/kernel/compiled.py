@@ -18,7 +18,7 @@ from aurora.kernel.program import Program, Sort
 from aurora.kernel.shapes import Shape
 from aurora.kernel.structs import c_type
 from aurora.model.reach import Reach
-from aurora.model.spec import Handler
+from aurora.model.spec import Handler, annotations_of
 from aurora.model.values import Each, is_shared
 
 _NUMBER_TYPES = {shapes.BOOL: np.int64, shapes.INT: np.int64, shapes.FLOAT: np.float64}
@@ -30,15 +30,22 @@ def machine_code(program: Program, sort: Sort, handler: Handler, shape: Shape | 
     known = program.shapes
     tuples = [known.classes[name] for name in _tuple_names(shape)]
     reach = Reach([sort.spec.cls, *sort.spec.fields.values(), *tuples], libraries=True)
-    names = [known.names.get(value) for value in reach.values if shapes.is_named_tuple(value)]
+    names = [
+        (known.names.get(cls), annotations_of(cls, known.classes))
+        for cls in filter(shapes.is_named_tuple, reach.values)
+    ]
+    # A function that the modeller has given to Numba may have frozen globals that have since changed.
+    may_cache = not any(type(value).__module__ == "numba.core.registry" for value in reach.values)
     key = repr((reach.fingerprint(), names, sort.row, handler.name, shape))
     with native.LOCK:
         if key not in _loaded:
             native.core()
-            code = native.recall(key)
+            code = native.recall(key) if may_cache else None
             if code is None:
                 compiler = importlib.import_module("aurora.kernel.compiler.entry")
-                code = compiler.compile_handler(known, sort, handler, shape, f"handler{native.digest(key)}")
+                code = compiler.compile_handler(
+                    known, sort, handler, shape, f"handler{native.digest(key)}", may_cache
+                )
                 if isinstance(code, native.Image):
                     native.store(key, code)
             _loaded[key] = code if isinstance(code, int) else native.load(code).popitem()[1]

@@ -169,9 +169,10 @@ class Engine:
         while self.failure is None:
             whole = limit = min(horizon, (self._program.settings.until, 0), (kernel.stop, INSTANT_END))
             if kernel.sampling:
-                if (moment := self.next_moment()) >= whole:
+                kernel.horizon_time, kernel.horizon_rank = whole[0], whole[1] << GENERATION_SHIFT
+                if (time := self._core.next_time(self._at)) == math.inf:
                     break
-                limit = min(whole, (self._attempt(self._sample_until, moment[0]) or 0.0, INSTANT_END))
+                limit = min(whole, (self._attempt(self._sample_until, time) or 0.0, INSTANT_END))
             kernel.horizon_time, kernel.horizon_rank = limit[0], limit[1] << GENERATION_SHIFT
             outcome = self._attempt(self._advance, self._at, last - kernel.handled)
             if outcome == layout.SPENT:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from aurora.kernel.layout import MOST_GENERATIONS, Rule
-from aurora.model.errors import ModelError
+from aurora.model.errors import CannotTravel, ModelError
 from aurora.model.reach import is_local_file, is_ours
 
 _LONGEST_TEXT = 20_000
@@ -57,6 +57,7 @@ class Fault(msgspec.Struct):
     file: str | None = None
     line: int | None = None
     details: str = ""
+    is_from_travel: bool = False
 
     def error(self) -> ModelError:
         message = self.reason
@@ -65,7 +66,7 @@ class Fault(msgspec.Struct):
         if self.file and self.line:
             source = linecache.getline(self.file, self.line).strip()
             message += f'\n  File "{self.file}", line {self.line}\n    {source}'.rstrip()
-        error = ModelError(
+        error = (CannotTravel if self.is_from_travel else ModelError)(
             message, lp=self.lp, lp_class=self.lp_class, time=self.time, file=self.file, line=self.line
         )
         if self.details:

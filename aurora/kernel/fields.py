@@ -4,6 +4,7 @@ import math
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -134,10 +135,16 @@ def _field(annotation: Any, value: Any, known: Shapes) -> Field:
                 _check_fit(one, item, known)
         return Fifos(item, len(value) if several else None)
 
+    if isinstance(value, IntEnum):
+        return Value(shapes.INT)
+    if value is None:
+        raise TypeError(
+            "starts as None, but a compiled field keeps one type; mark an absent value by a flag or -1"
+        )
     shape = known.of_annotation(annotation) or known.of_value(value)
     if shape is None:
         raise TypeError(
-            f"is a {type(value).__name__}, which cannot compile; use numbers, tuples of them, "
+            f"is a {type(value).__name__}, which cannot compile; use numbers, IntEnums, tuples of numbers, "
             f"NumPy arrays or aurora.Fifo, {PLAIN_INSTEAD}"
         )
     _check_fit(value, shape, known)
@@ -155,4 +162,9 @@ def check_dtype(dtype: np.dtype[Any]) -> None:
 def _check_fit(value: Any, wanted: Shape, known: Shapes) -> None:
     shape = known.of_value(value)
     if shape is None or not shapes.fits(shape, wanted):
-        raise TypeError(f"holds {shapes.describe(wanted)} in 64 bits, so it cannot start as {value!r:.60}")
+        why = (
+            "does not fit in 64 bits"
+            if type(value) is int and shape is None
+            else f"is a {type(value).__name__}"
+        )
+        raise TypeError(f"holds {shapes.describe(wanted)}, so it cannot start as {value!r:.60}, which {why}")

@@ -8,7 +8,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
-import importlib
+import importlib.util
 import sys
 import threading
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 import msgspec
+import numpy as np
 
 from aurora import folders
 from aurora.kernel import symbols
@@ -71,7 +72,13 @@ def _toolchain(is_core: bool) -> bytes:
     hashed = hashlib.sha256()
     _jit()
     machine = (llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    hashed.update(repr((sys.version, llvmlite.__version__, machine)).encode())
+    # Its version, without the cost of importing it or of reading its metadata.
+    numba = (
+        Path(str(getattr(importlib.util.find_spec("numba"), "origin", "")))
+        .with_name("_version.py")
+        .read_bytes()
+    )
+    hashed.update(repr((sys.version, llvmlite.__version__, np.__version__, numba, machine)).encode())
     kernel = Path(__file__).parent
     core = [*kernel.glob("core/*.py"), *(kernel / f"{name}.py" for name in ("layout", "native", "structs"))]
     for path in sorted(core if is_core else [*kernel.rglob("*.py"), kernel.parent / "model" / "lp.py"]):

@@ -102,7 +102,9 @@ class PlainPopulation(Population):
         try:
             states = self._dumps([lp.__getstate__() if custom else vars(lp) for lp in objects])
         except Exception as error:
-            raise Failed(self._blame(objects, error)) from error
+            fault = self._blame(objects, error)
+            fault.is_from_travel = True
+            raise Failed(fault) from error
         return [self.rows[indexes, :HEADER_SIZE].tobytes(), states]
 
     def first_unpicklable(self) -> Fault | None:
@@ -110,6 +112,7 @@ class PlainPopulation(Population):
             for first in range(0, len(self.ids), 1024):
                 self.save(np.arange(first, min(first + 1024, len(self.ids))))
         except Failed as failure:
+            failure.fault.is_from_travel = False
             return failure.fault
         return None
 
@@ -159,10 +162,20 @@ def owner(lp: int | None) -> Any:
     raise pickle.UnpicklingError("this pickle needs its lease")
 
 
+def _is_view(array: np.ndarray) -> bool:
+    """Whether it must go on sharing another array's memory, which NumPy's own pickling would end."""
+    base = array.base
+    return type(base) is np.ndarray and base.flags.forc and array.size > 0 and not array.dtype.hasobject
+
+
 class _StatePickler(Pickler):
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, LP | Rng):
             return owner, (value.id if isinstance(value, LP) else None,)
+        if type(value) is np.ndarray and _is_view(value):
+            base: Any = value.base
+            distance = memory.address(value) - memory.address(base)
+            return np.ndarray, (value.shape, value.dtype, base, distance, value.strides)
         return NotImplemented if value is owner else super().reducer_override(value)
 
 

@@ -1,5 +1,6 @@
 """A model and the settings of a run: all that a client needs to run any of its LPs."""
 
+import contextlib
 import hashlib
 import inspect
 import math
@@ -13,7 +14,7 @@ from aurora.kernel.shapes import Shapes, is_named_tuple
 from aurora.model.model import Group, Model
 from aurora.model.reach import Reach
 from aurora.model.spec import Spec
-from aurora.model.values import Constants, Each, is_constant
+from aurora.model.values import Constants, Each, has_identity, is_constant
 
 MOST_SAMPLES = 10_000_000
 
@@ -78,9 +79,13 @@ class Program:
         roots = [*specs, *model.constants.values]
         for spec in specs.values():
             roots += [*spec.fields.values(), *(kind for each in spec.handlers for kind in each.accepts)]
-        # A function from a file is found by its name, and listing a generated one would ship bytecode.
-        reached = [v for v in Reach(roots).values if not inspect.isfunction(v) or v.__module__ == "__main__"]
-        self.constants = Constants([*model.constants.values, *filter(is_constant, reached)])
+        self.constants, reach = Constants(model.constants.values), Reach(roots)
+        for value in reach.values:
+            # A function from a file is found by its name, and listing a generated one would ship bytecode.
+            if inspect.isfunction(value) and value.__module__ != "__main__":
+                continue
+            if is_constant(value) or (has_identity(value) and reach.enters(type(value).__module__)):
+                self.constants.add(value)
         self.shapes = Shapes(filter(is_named_tuple, self.constants.values))
 
         sorts: dict[tuple[type, Row | None], Sort] = {}
@@ -103,7 +108,13 @@ class Program:
 
     def identity(self) -> str:
         """A hash of all that decides the result: the code, the first values, the links and the settings."""
-        digest = hashlib.sha256(Reach(self.constants.values).fingerprint().encode())
+        reach = Reach(self.constants.values)
+        digest = hashlib.sha256(reach.fingerprint().encode())
+        code = Constants(value for value in reach.values if callable(value))
+        for _, _, value in reach.bindings:
+            # What cannot be pickled, such as a lock, holds no parameters.
+            with contextlib.suppress(Exception):
+                digest.update(b"" if callable(value) or hasattr(value, "__get__") else code.dumps(value))
         parts: list[object] = [replace(self.settings, compile=True), self.lookahead]
         parts += vars(self.links).values() if self.links else ()
         for group in sorted(

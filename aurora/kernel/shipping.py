@@ -25,10 +25,10 @@ from aurora.kernel.engine import Engine
 from aurora.kernel.faults import Failed, diagnose
 from aurora.kernel.partition import Partition
 from aurora.kernel.program import Program
-from aurora.model.errors import ModelError
+from aurora.model.errors import CannotTravel
 from aurora.model.importing import execute
 from aurora.model.reach import Reach, codes, is_local, is_local_file
-from aurora.model.values import PROTOCOL
+from aurora.model.values import PROTOCOL, Constants, has_identity
 
 
 class Module(msgspec.Struct):
@@ -57,54 +57,100 @@ class Shipment:
         return Engine(self.program, self.partition, holders, lease, reached)
 
 
+def _with_file(code: types.CodeType, file: str) -> types.CodeType:
+    inner = (_with_file(each, file) if isinstance(each, types.CodeType) else each for each in code.co_consts)
+    return code.replace(co_filename=file, co_consts=tuple(inner))
+
+
+def _load_code(data: bytes, file: str) -> types.CodeType:
+    return _with_file(pickle.loads(data), file)
+
+
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes the modules that a pickle needs, and whether it has code by value."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, homes: dict[int, tuple[Any, str]]) -> None:
         super().__init__(file, PROTOCOL)
         self.modules: set[str] = set()
         self.has_bytecode = False
+        self._homes = homes
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            self.has_bytecode = True
+            steps = (step for code in codes(value) for step in dis.get_instructions(code))
+            self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
+            # cloudpickle drops the file's name, which errors and the compiler's cache need.
+            return _load_code, (cloudpickle.dumps(value), value.co_filename)
+        if id(value) in self._homes:
+            return getattr, self._homes[id(value)]
         reduced = super().reducer_override(value)
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)
         elif isinstance(value, type | types.FunctionType) and reduced is NotImplemented:
             self.modules.add(value.__module__)
-        elif isinstance(value, types.FunctionType):
-            self.has_bytecode = True
-            steps = (step for code in codes(value.__code__) for step in dis.get_instructions(code))
-            self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
         return reduced
 
 
 def pack(program: Program, partition: Partition) -> Parcel:
-    reach = Reach(program.constants.values)
+    reach, constants = Reach(program.constants.values), program.constants
+    code = Constants(filter(callable, constants.values))
+    bindings, homes = [], {}
+    for (owner, name), value in _bindings(reach).items():
+        try:
+            if constants.number(value) is not None and has_identity(value):
+                code.dumps(value)
+            bindings.append((owner, name, constants.dumps(value, collect=True)))
+        except Exception:
+            # It holds a lock or an open file, so each client keeps the one that its own import made.
+            homes[id(value)] = owner, name
     file = io.BytesIO()
-    packer = _Packer(file)
+    packer = _Packer(file, homes)
     try:
-        packer.dump(Shipment(program, partition, list(_bindings(program, reach))))
+        packer.dump(Shipment(program, partition, bindings))
     except Exception as error:
-        raise ModelError(f"the model cannot be sent to clients: {error}") from error
+        raise CannotTravel(f"the model cannot be sent to clients: {error}") from error
     modules = _sources(packer.modules)
     _check_current(modules, reach)
     return Parcel(msgspec.msgpack.encode(modules, order="sorted"), file.getvalue(), packer.has_bytecode)
 
 
-def _bindings(program: Program, reach: Reach) -> Iterator[tuple[Any, str, bytes]]:
-    for (owner, name), value in {(owner, name): value for owner, name, value in reach.bindings}.items():
-        if inspect.ismodule(owner):
-            is_data = (
-                owner.__name__ != "__main__" and reach.enters(owner.__name__) and not inspect.ismodule(value)
-            )
-        else:
-            is_own = isinstance(owner, type) and not issubclass(owner, tuple | Enum)
-            is_data = is_own and not hasattr(value, "__get__") and not name.startswith(("__", "_abc"))
-        if is_data:
-            try:
-                yield owner, name, program.constants.dumps(value, collect=True)
-            except Exception:
-                continue  # a lock or an open file: each client keeps the one that its import made
+def _bindings(reach: Reach) -> dict[tuple[Any, str], Any]:
+    """What a client's own import of the model's files may not reproduce."""
+    bindings = {
+        (owner, name): value
+        for owner, name, value in reach.bindings
+        if _may_differ(reach, owner, name, value)
+    }
+    for function in filter(inspect.isfunction, reach.values):
+        # A default that is a global object must stay the same object as the global.
+        home = sys.modules.get(function.__module__)
+        if (
+            function.__module__ != "__main__"
+            and getattr(home, "__file__", None) == function.__code__.co_filename
+        ):
+            defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+            if reach.enters(function.__module__) and any(
+                type(v) is object or has_identity(v) for v in defaults
+            ):
+                bindings |= {
+                    (function, name): getattr(function, name) for name in ("__defaults__", "__kwdefaults__")
+                }
+    return bindings
+
+
+def _may_differ(reach: Reach, owner: Any, name: str, value: Any) -> bool:
+    if inspect.ismodule(owner):
+        return owner.__name__ != "__main__" and reach.enters(owner.__name__) and not inspect.ismodule(value)
+    if not isinstance(owner, type) or issubclass(owner, tuple | Enum) or name.startswith(("__", "_abc")):
+        return False
+    function = getattr(value, "fget", None) or getattr(value, "__func__", value)
+    if inspect.isfunction(function):
+        return (function.__module__, function.__qualname__) != (
+            owner.__module__,
+            f"{owner.__qualname__}.{name}",
+        )
+    return not hasattr(value, "__get__")
 
 
 def _find(name: str) -> importlib.machinery.ModuleSpec | None:
@@ -155,7 +201,9 @@ def _check_current(modules: dict[str, Module], reach: Reach) -> None:
             current = set(codes(compile(module.source, module.file, "exec", dont_inherit=True)))
             loaded = {value.__code__ for value in reach.values if inspect.isfunction(value)}
             if any(code.co_filename == module.file for code in loaded - current):
-                raise ModelError(f"{module.file} has changed since it was imported; reload {name} or restart")
+                raise CannotTravel(
+                    f"{module.file} has changed since it was imported; reload {name} or restart"
+                )
 
 
 class _Shipped(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -191,6 +239,7 @@ def unpack(model: bytes) -> Shipment:
     except (Exception, SystemExit) as error:
         fault = diagnose(error)
         fault.reason = f"a client could not import the model: {fault.reason}"
+        fault.is_from_travel = True
         raise Failed(fault) from error
     constants = shipment.program.constants
     for owner, name, data in shipment.bindings:

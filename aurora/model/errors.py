@@ -23,3 +23,7 @@ class ModelError(Exception):
         self.time = time
         self.file = file
         self.line = line
+
+
+class CannotTravel(ModelError):
+    """The model runs in this process, but its code or its state does not survive the way to another."""

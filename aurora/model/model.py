@@ -2,7 +2,6 @@
 
 import difflib
 import inspect
-import operator
 import sys
 import typing
 from dataclasses import dataclass
@@ -55,7 +54,9 @@ class Model:
 
     def add(self, cls: type[LP], count: int = 1, /, **fields: Any) -> range:
         """Add `count` LPs of a class, with first values for its fields, and return their ids."""
-        count = operator.index(count)
+        if not isinstance(count, int | np.integer):
+            raise TypeError(f"the count of LPs must be a whole number, not {count!r:.60}")
+        count = int(count)
         if not 0 <= count <= MOST_LPS - self.size:
             raise ValueError(f"cannot add {count:,} LPs: a model holds from 0 to {MOST_LPS:,}")
         spec = self._specs.get(cls) or inspect_class(cls, sys._getframe(1).f_locals)

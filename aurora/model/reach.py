@@ -68,6 +68,12 @@ def codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from codes(value)
 
 
+def _is_setting(name: str, value: object) -> bool:
+    return not name.startswith("_") and isinstance(
+        value, int | float | str | tuple | list | dict | np.ndarray
+    )
+
+
 class Reach:
     """A walk from some roots through the modeller's own code.
 
@@ -122,16 +128,26 @@ class Reach:
 
     def _inside_function(self, function: types.FunctionType) -> Iterator[Any]:
         names = list(dict.fromkeys(name for code in codes(function.__code__) for name in code.co_names))
+        looks_up_names = not {"getattr", "globals", "vars"}.isdisjoint(names)
         found = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         for cell in function.__closure__ or ():
             if cell != types.CellType():
                 found.append(cell.cell_contents)
+        # It may import them itself.
+        found += [
+            sys.modules[name]
+            for name in names
+            if name in sys.modules and is_local(name) and name != "__main__"
+        ]
         home = sys.modules.get(function.__globals__.get("__name__", ""))
         scopes = [(home, function.__globals__)]
         scopes += [(value, vars(value)) for value in found if isinstance(value, types.ModuleType)]
         # Which name is looked up in which module is not known, so every pairing counts.
         for owner, scope in scopes:
-            for name in names:
+            is_open = looks_up_names and owner is not None and is_local(owner.__name__)
+            for name in (
+                [*names, *(name for name in scope if _is_setting(name, scope[name]))] if is_open else names
+            ):
                 if name in scope:
                     value = scope[name]
                     self.bindings.append((owner, name, value))

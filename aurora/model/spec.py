@@ -5,9 +5,12 @@ behind the names that only its annotations use.
 """
 
 import inspect
+import itertools
 import sys
 import types
 import typing
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -102,6 +105,7 @@ def inspect_class(cls: type[LP], nearby: Mapping[str, Any]) -> Spec:
 
     found = {handler.name: handler for handler in _handlers(cls, fields, nearby)}
     hooks = {name: found.pop(name) for name in HOOKS if name in found}
+    _warn_of_slips(cls, fields, list(found))
     claimed: dict[Any, str] = {}
     for handler in found.values():
         for annotation in handler.accepts or (object,):
@@ -112,6 +116,22 @@ def inspect_class(cls: type[LP], nearby: Mapping[str, Any]) -> Spec:
                     "with a type of its own; a method that is not a handler needs a name without on_"
                 )
     return Spec(cls, "__compiled__" in vars(cls), fields, hooks, list(found.values()))
+
+
+def _warn_of_slips(cls: type[LP], fields: dict[str, Any], handlers: list[str]) -> None:
+    """Both are legal, and both are almost always mistakes."""
+    for name, value in vars(cls).items():
+        if (
+            isinstance(value, list | dict | set | deque)
+            and not value
+            and name not in fields
+            and name[0] != "_"
+        ):
+            advice = "has no annotation, so all LPs in a process share it; annotate it to give each its own"
+            warnings.warn(f"{cls.__name__}.{name} {advice}", stacklevel=4)
+    for name, hook in itertools.product(handlers, HOOKS):
+        if sorted(name) == sorted(hook) and not hasattr(cls, hook):
+            warnings.warn(f"{cls.__name__}.{name} handles events; did you mean {hook}?", stacklevel=4)
 
 
 def annotations_of(cls: type, nearby: Mapping[str, Any]) -> dict[str, Any]:

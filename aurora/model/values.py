@@ -6,11 +6,13 @@ import types
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
+from aurora.model.lp import Attached
 from aurora.model.reach import is_platform
 
 # Every supported Python reads it.
@@ -33,7 +35,12 @@ def is_constant(value: object) -> bool:
     """Whether LPs share the value, where they would copy any other."""
     if isinstance(value, type | types.FunctionType):
         return not is_platform(value.__module__)
-    return is_shared(value)
+    return type(value) is object or is_shared(value)
+
+
+def has_identity(value: object) -> bool:
+    """Whether a global is an object of the modeller's, which an LP may refer to and compare with `is`."""
+    return not (is_platform(type(value).__module__) or isinstance(value, type | tuple | Enum | Attached))
 
 
 def _freeze(array: np.ndarray) -> np.ndarray:
@@ -66,7 +73,7 @@ class Pickled:
 
 
 class Constants:
-    """The classes, functions and shared arrays of a model, which pickles refer to by number.
+    """The classes, functions, global objects and shared arrays of a model, which pickles refer to by number.
 
     They travel once, with the model. That keeps payloads and checkpoints small, and lets a class
     from a script or a notebook keep its identity in every process.
@@ -111,7 +118,7 @@ class Constants:
 
 
 def _revive(values: list[Any]) -> Constants:
-    return Constants(_freeze(value) if isinstance(value, np.ndarray) else value for value in values)
+    return Constants(_freeze(value) if type(value) is np.ndarray else value for value in values)
 
 
 def constant(number: int) -> Any:

@@ -325,8 +325,9 @@ class Pace(Message):
     seconds: float = 0.0
     compute_seconds: float = 0.0
     slowest_seconds: float = 0.0
-    # The time of a stop that some lease has run past.
-    overshot: float | None = None
+    # The earliest stop that has been posted, and whether some lease has run past it.
+    stop: float = math.inf
+    is_overshot: bool = False
     failure: Failure | None = None
 
 

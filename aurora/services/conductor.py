@@ -107,8 +107,9 @@ class Conductor:
             epoch.pace = pace
             if pace.failure:
                 return self.end(Outcome(fault=pace.failure.fault))
-            if pace.overshot is not None:
-                self._barrier = pace.overshot
+            if pace.stop < math.inf:
+                self._barrier = pace.stop
+            if pace.is_overshot:
                 return self._return_to_cut()
             if pace.rounds and epoch.cut_due_at == math.inf:
                 self._schedule_cut(epoch)

@@ -60,6 +60,8 @@ class MessageStore(Store):
         if post.round != open_round:
             return Refused(f"round {open_round} is open, not {post.round}")
         table.posts[post.lease.number] = post, caller
+        # Known before the round closes, in case what lies past the stop keeps it from closing.
+        table.rounds.pace.stop = min(table.rounds.pace.stop, post.stop)
         if len(table.posts) == leases:
             posts = [table.posts.pop(number) for number in range(leases)]
             table.answers = table.rounds.close_round([each for each, _ in posts], self.now)

@@ -1,10 +1,13 @@
 """The proxy: while the broker names it master, it takes packages and leases their units to clients."""
 
+from dataclasses import dataclass
+
 from aurora.protocol.core import Ask, Caller, Core, Disk, Sleep, Steps, log
 from aurora.protocol.messages import (
     HEARTBEAT_SECONDS,
     ClientAlive,
     CutSaved,
+    Drop,
     GiveUp,
     Master,
     Message,
@@ -28,6 +31,17 @@ from aurora.services.store import STALE
 CHUNKS_AT_ONCE = 1000
 
 
+# A submitter asks again every second while it uploads.
+ABANDONED_SECONDS = 600.0
+
+
+@dataclass
+class Upload:
+    id: str
+    state_store: str
+    heard_at: float
+
+
 class Proxy(Core):
     def __init__(self, alive: ProxyAlive, broker: str, disk: Disk) -> None:
         super().__init__()
@@ -37,8 +51,7 @@ class Proxy(Core):
         self._term = 0
         self._roster = Roster(0)
         self._runs: dict[str, Conductor] = {}
-        # For each upload under way: the id that it asked for, and its state store.
-        self._reserved: dict[str, tuple[str, str]] = {}
+        self._uploads: dict[str, Upload] = {}
         self.spawn(self._beat(broker))
         self.spawn(self._expire())
 
@@ -73,6 +86,11 @@ class Proxy(Core):
                 self._roster.excuse(self.now)
             for client in self._roster.silent(self.now):
                 self._lose(client, None)
+            for run, upload in list(self._uploads.items()):
+                store = self._roster.stores("state", self.now).get(upload.state_store)
+                if store and self.now - upload.heard_at > ABANDONED_SECONDS:
+                    self.tell(store, Drop(run))
+                    del self._uploads[run]
 
     def _lose(self, client: Client, crash: str | None) -> None:
         log.info("Client %s: %s", client.name, f"its worker {crash}" if crash else "gone")
@@ -139,27 +157,35 @@ class Proxy(Core):
         if refusal := self._taken(request.run, request.id):
             return refusal
         stores = self._roster.stores("state", self.now)
-        if not stores:
-            return Refused("no state store has joined the grid", for_now=True)
-        used = [conductor.entry.state_store for conductor in self._runs.values()]
-        if self._reserved.get(request.run, ("", ""))[1] not in stores:
-            self._reserved[request.run] = request.id, min(stores, key=used.count)
-        return Reserved(stores[self._reserved[request.run][1]])
+        if request.run in self._runs:
+            # A late question. A new reservation would one day be dropped, and the run's data with it.
+            name = self._runs[request.run].entry.state_store
+        elif request.run in self._uploads:
+            name, self._uploads[request.run].heard_at = self._uploads[request.run].state_store, self.now
+        else:
+            name = min(stores, key=[each.entry.state_store for each in self._runs.values()].count, default="")
+            if name:
+                self._uploads[request.run] = Upload(request.id, name, self.now)
+        return (
+            Reserved(stores[name])
+            if name in stores
+            else Refused("no state store has joined the grid", for_now=True)
+        )
 
     def _submit(self, request: Submit) -> Message:
         if request.run in self._runs:
             return Ok()
-        if request.run not in self._reserved:
+        if request.run not in self._uploads:
             return Refused("the proxy restarted during the upload; upload it again")
         package, cut = request.package, request.cut
         units = [unit for link in package.links or () for unit in link[:2]]
         if max(units, default=0) >= package.units or (cut and len(cut.units) != package.units):
             return Refused(f"the package does not describe its {package.units} units")
-        run_id, store = self._reserved[request.run]
-        if refusal := self._taken(request.run, run_id):
+        upload = self._uploads[request.run]
+        if refusal := self._taken(request.run, upload.id):
             return refusal
-        del self._reserved[request.run]
-        entry = Entry(request.run, run_id, store, package, cut, Stats())
+        del self._uploads[request.run]
+        entry = Entry(request.run, upload.id, upload.state_store, package, cut, Stats())
         self._ledger.save(entry)
         self._conduct(entry)
         return Ok()

@@ -5,6 +5,9 @@ import math
 from aurora.protocol.messages import INSTANT_END, NEVER, Exchange, Failure, Moment, Open, Pace, Step, Window
 from aurora.services import horizons
 
+# The most that a lease may lead by, in rounds of the run's own progress.
+LEAD_ROUNDS = 4
+
 
 def end_time(stop: float, until: float, reached: float) -> float:
     return next(time for time in (stop, until, reached) if time < math.inf)
@@ -18,6 +21,7 @@ class Rounds:
         self._cuts = 0
         self._barrier = plan.barrier
         self._began_at = 0.0
+        self._earliest = math.inf
         self._links: horizons.Links | None = None
         if plan.links is not None:
             self._links = [[] for _ in range(plan.leases)]
@@ -52,7 +56,7 @@ class Rounds:
 
     def _decide(self, posts: list[Exchange], nexts: list[Moment]) -> tuple[Step, list[Moment]]:
         earliest, reached, until = min(nexts), self.pace.time, self.plan.until
-        stop = min([post.stop for post in posts])
+        stop = self.pace.stop
         failure = min(
             [post.failure for post in posts if post.failure], key=lambda each: each.order, default=None
         )
@@ -63,7 +67,7 @@ class Rounds:
             if failure and failure.moment[0] <= stop:
                 self.pace.failure = failure
             elif failure or reached > stop:
-                self.pace.overshot = stop
+                self.pace.is_overshot = True
             else:
                 return Step.FINISH, [(end_time(stop, until, reached), 0)] * len(posts)
             return Step.HALT, [NEVER] * len(posts)
@@ -77,11 +81,20 @@ class Rounds:
                 self._cuts, step = self._cuts + 1, Step.CUT
             else:
                 end = min(end, (reached, 0))
+        end = min(end, self._leash(earliest[0]))
         if self._links is None:
             limits = horizons.dense(nexts, self.plan.lookahead)
         else:
             limits = horizons.sparse(nexts, self._links)
         return step, [min(limit, end) for limit in limits]
+
+    def _leash(self, earliest: float) -> Moment:
+        """How far any lease may lead. Unchecked, it would flood its receivers and delay cuts."""
+        stride, self._earliest = LEAD_ROUNDS * (earliest - min(self._earliest, earliest)), earliest
+        if self.plan.leases == 1:
+            return NEVER
+        lookahead = self.plan.lookahead if self.plan.lookahead < math.inf else 0.0
+        return earliest + max(stride, 2 * lookahead), INSTANT_END
 
 
 def _end_after(failure: Failure | None) -> Moment:

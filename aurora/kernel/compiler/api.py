@@ -136,7 +136,10 @@ def _record(owner: Self, row: Any) -> tuple[Any, Emit]:
 
 def _observe(name: str, family: str, owner: Self, statistic: Any, observed: Any) -> tuple[Any, Emit]:
     if not isinstance(statistic, types.StringLiteral):
-        raise refuse(f"the name given to {name}() must be a string that is fixed when the class compiles")
+        raise refuse(
+            f"the name given to {name}() must be a string that is fixed when the class compiles; "
+            "to choose among names, make one call in each branch of an if"
+        )
 
     def emit(context: Any, builder: Any, lp: Any, _: Any, value: Any) -> None:
         which = number(builder, "statistic", family + statistic.literal_value)

@@ -75,8 +75,6 @@ class Arithmetic:
         if not all(is_int(kind) or is_float(kind) for kind in kinds):
             return None
         if all(map(is_int, kinds)):
-            if function in (operator.add, operator.sub) and kinds == [types.boolean] * 2:
-                raise refuse("Python's and NumPy's booleans add differently; wrap one in int()")
             number = self._of_ints(function, self.whole(left), self.whole(right))
             return None if number is None else self.narrow(number, result)
         if function is operator.pow:
@@ -125,8 +123,6 @@ class Arithmetic:
         return None
 
     def unary(self, function: Any, operand: tuple[Any, Any], result: Any) -> Any:
-        if function is operator.invert and isinstance(operand[1], types.Boolean):
-            raise refuse("~ of a boolean differs between Python and NumPy; write `not`")
         if function not in (operator.neg, abs) or not is_int(operand[1]):
             return None
         number = self.whole(operand)

@@ -14,13 +14,13 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.np.arrayobj import populate_array
 
 from aurora.kernel.compiler import api, fifos, session, words
-from aurora.kernel.compiler.handles import GENERATOR, Emit, Generator, Method, Queue, Queues, Self
+from aurora.kernel.compiler.handles import GENERATOR, Emit, Generator, Method, Neighbors, Queue, Queues, Self
 from aurora.kernel.compiler.words import refuse
 from aurora.kernel.core.language import ADDRESS, I64, member, offset
 from aurora.kernel.fields import Array, Field, Fifos, Shared, Value
 from aurora.kernel.layout import Event, Kernel, Links
 
-NEIGHBORS = types.Array(types.int32, 1, "C", readonly=True)
+NEIGHBORS = Neighbors()
 BUILT_IN = {"id": types.int64, "now": types.float64, "rng": GENERATOR, "neighbors": NEIGHBORS}
 
 

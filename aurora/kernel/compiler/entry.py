@@ -10,7 +10,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from aurora.kernel import native, shapes
 from aurora.kernel.compiler import pipeline, session, words
 from aurora.kernel.compiler.handles import Self
-from aurora.kernel.compiler.lowering import SITE
+from aurora.kernel.compiler.lowering import DEPTH, SITE
 from aurora.kernel.core.language import ADDRESS, I64, member, symbol
 from aurora.kernel.faults import Failed, Fault
 from aurora.kernel.layout import INLINE_BYTES, Event, Kernel
@@ -23,12 +23,13 @@ _live: list[Any] = []
 
 
 def compile_handler(
-    known: Shapes, sort: Sort, handler: Handler, shape: Shape | None, name: str
+    known: Shapes, sort: Sort, handler: Handler, shape: Shape | None, name: str, may_cache: bool
 ) -> native.Image | int:
     """An image that any process can load or, if the code points into this one, its address."""
     assert sort.row is not None
     given = (Self(sort.spec.cls, sort.row, known), *([] if shape is None else [words.type_of(shape, known)]))
     native.define(SITE)
+    native.define(DEPTH)
     with global_compiler_lock, session.compiling(pipeline.Pipeline), warnings.catch_warnings():
         warnings.simplefilter("ignore", errors.NumbaWarning)
         try:
@@ -45,7 +46,11 @@ def compile_handler(
         _write_entry(module, native.PREFIX + name, compiled, shape)
         library.add_ir_module(module)
         library.finalize()
-        image = None if library.has_dynamic_globals else native.emit(library.get_llvm_str(), {name: "iii"})
+        image = (
+            None
+            if library.has_dynamic_globals or not may_cache
+            else native.emit(library.get_llvm_str(), {name: "iii"})
+        )
         # Printing and recursion go through variables that only Numba's loader fills in.
         if image and not any(b"NumbaEnv" in image.code or ".numba." in each for each in ("", *image.imports)):
             return image
@@ -74,5 +79,6 @@ def _write_entry(module: Any, name: str, compiled: Any, shape: Shape | None) -> 
         builder.store(raised, member(context, builder, Kernel, kernel, "raised"))
         builder.store(builder.load(symbol(builder, SITE)), member(context, builder, Kernel, kernel, "site"))
         builder.store(I64(0), symbol(builder, SITE))
+        builder.store(I64(0), symbol(builder, DEPTH))
         builder.ret(I64(1))
     builder.ret(I64(0))

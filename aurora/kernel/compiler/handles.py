@@ -1,12 +1,13 @@
 """The Numba types of `self`, its generator and its FIFOs: raw pointers, with no reference counts."""
 
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from numba.core import types
 from numba.core.typing.templates import AbstractTemplate
-from numba.extending import models, register_model
+from numba.extending import models, register_model, type_callable
 
 from aurora.kernel.fields import Row
 from aurora.kernel.shapes import Shape, Shapes
@@ -35,6 +36,22 @@ class Generator(types.Type):
 
 
 GENERATOR = Generator("rng")
+
+
+class Neighbors(types.Array):
+    """A view of the links. Plain LPs have a tuple here, so it is true when it is not empty."""
+
+    def __init__(self, layout: str = "C") -> None:
+        super().__init__(types.int32, 1, layout, readonly=True, name=f"neighbors({layout})")
+
+    def copy(self, **changes: Any) -> Any:
+        array = super().copy(**changes)
+        is_slice = (array.dtype, array.ndim, array.mutable) == (types.int32, 1, False)
+        return Neighbors(array.layout) if is_slice else array
+
+
+register_model(Neighbors)(models.ArrayModel)
+type_callable(operator.not_)(lambda _: lambda value: types.boolean if isinstance(value, Neighbors) else None)
 
 
 class Queue(types.IterableType):

@@ -1,23 +1,31 @@
 """Numba's lowering, with our methods, our checks, and a note of the line at which a handler fails."""
 
+import functools
 import math
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import cgutils, ir, types
+from numba.core import cgutils, ir, types, typing
 from numba.core.lowering import Lower
 
 from aurora.kernel import native
 from aurora.kernel.compiler import attributes
 from aurora.kernel.compiler.arithmetic import Arithmetic, is_float, is_int
-from aurora.kernel.compiler.handles import Method, Self
-from aurora.kernel.compiler.words import refuse
+from aurora.kernel.compiler.handles import Method, Neighbors, Self
 from aurora.kernel.core.language import I64, call, symbol
 from aurora.model.reach import is_ours
 
 # Points at "file:line" while a failure is on its way out of a handler.
 SITE = native.PREFIX + "site"
+# Counts the recursive calls under way.
+DEPTH = native.PREFIX + "depth"
+MOST_CALLS = 1000
 TURNS_PER_POLL = 1024
+
+
+@functools.cache
+def _on_a_copy(in_place: Any) -> Any:
+    return lambda array, other: in_place(array, other.copy())
 
 
 class CheckedLower(Lower):
@@ -79,27 +87,57 @@ class CheckedLower(Lower):
         item = container.dtype if isinstance(container, types.Array | types.List) else None
         if not isinstance(item, types.Integer):
             return
-        if is_int(value[1]):
+        if isinstance(value[1], types.BaseTuple):
+            for part in zip(
+                cgutils.unpack_tuple(self.builder, value[0], len(value[1])), value[1], strict=True
+            ):
+                self._check_stored(container, part)
+        elif is_int(value[1]):
             self.arithmetic.narrow(self.arithmetic.whole(value), item)
         elif is_float(getattr(value[1], "dtype", value[1])):
             self.arithmetic.fail_if(cgutils.true_bit, TypeError, f"an array of {item} was given a float")
 
     def lower_assign(self, ty: Any, inst: Any) -> Any:
-        if getattr(ty, "dtype", ty) == types.float32 and not isinstance(ty, types.Callable | types.DTypeSpec):
-            raise refuse("float32 arithmetic differs between Numba and NumPy; use float64")
-        # A variable that holds ints and floats by turns is a float here.
-        if isinstance(inst.value, ir.Var) and is_float(ty) and is_int(self.typeof(inst.value.name)):
-            self.arithmetic.check_exact(self.arithmetic.whole(self.operand(inst.value)))
+        # A variable, or a function's result, that is an int and a float by turns is a float here.
+        source = (
+            inst.value.value if isinstance(inst.value, ir.Expr) and inst.value.op == "cast" else inst.value
+        )
+        wanted = ty if source is inst.value else self.fndesc.restype
+        if isinstance(source, ir.Var) and is_float(wanted) and is_int(self.typeof(source.name)):
+            self.arithmetic.check_exact(self.arithmetic.whole(self.operand(source)))
         return super().lower_assign(ty, inst)
 
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
         left, right = self.operand(expr.lhs), self.operand(expr.rhs)
+        is_in_place = expr.op == "inplace_binop" and isinstance(left[1], types.Array)
+        if is_in_place and isinstance(right[1], types.Array) and right[1].mutable:
+            # The two may overlap, which NumPy allows for and Numba does not.
+            both = typing.signature(resty, left[1], right[1])
+            return self.context.compile_internal(self.builder, _on_a_copy(op), both, [left[0], right[0]])
         result = self.arithmetic.binary(op, left, right, resty)
         return super().lower_binop(resty, expr, op) if result is None else result
 
+    def _has_neighbors(self, variable: Any) -> Any:
+        return cgutils.is_not_null(
+            self.builder, self.context.make_helper(self.builder, *self.operand(variable)[::-1]).nitems
+        )
+
+    def _lower_call_RecursiveCall(self, fnty: Any, expr: Any, signature: Any) -> Any:
+        """Running out of stack would end the process."""
+        depth = symbol(self.builder, DEPTH)
+        is_deep = self.builder.icmp_signed(
+            ">", self.builder.atomic_rmw("add", depth, I64(1), "monotonic"), I64(MOST_CALLS)
+        )
+        self.arithmetic.fail_if(is_deep, RecursionError, "maximum recursion depth exceeded")
+        result = super()._lower_call_RecursiveCall(fnty, expr, signature)
+        self.builder.atomic_rmw("sub", depth, I64(1), "monotonic")
+        return result
+
     def lower_expr(self, resty: Any, expr: Any) -> Any:
         result = None
-        if expr.op == "unary":
+        if expr.op == "unary" and isinstance(self.typeof(expr.value.name), Neighbors):
+            result = self.builder.not_(self._has_neighbors(expr.value))
+        elif expr.op == "unary":
             result = self.arithmetic.unary(expr.fn, self.operand(expr.value), resty)
         elif expr.op == "getattr" and not isinstance(resty, types.BoundFunction):
             value, owner = self.operand(expr.value)
@@ -121,6 +159,10 @@ class CheckedLower(Lower):
             fnty.instance_type if isinstance(fnty, types.NumberClass) else getattr(fnty, "typing_key", None)
         )
         operands = [self.operand(variable) for variable in (*expr.args, *dict(expr.kws).values())]
+        if function is bool and operands and isinstance(operands[0][1], Neighbors):
+            return self._has_neighbors(expr.args[0])
+        if isinstance(fnty, types.BoundFunction) and "fill" in str(function) and operands:
+            self._check_stored(fnty.this, operands[0])
         if expr.vararg or not operands or not all(is_int(type_) or is_float(type_) for _, type_ in operands):
             return super()._lower_call_normal(fnty, expr, signature)
         result = self.arithmetic.call(function, operands, signature.return_type)

@@ -11,12 +11,13 @@ from typing import Any
 from numba.core import analysis, errors, ir, ir_utils
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
-from numba.core.typed_passes import NativeLowering
+from numba.core.typed_passes import NativeLowering, NopythonTypeInference
 from numba.core.untyped_passes import InlineClosureLikes
 
 from aurora.kernel import shapes
 from aurora.kernel.compiler import session
 from aurora.kernel.compiler.arithmetic import checked_sum
+from aurora.kernel.compiler.audit import Audit
 from aurora.kernel.compiler.lowering import CheckedLower
 from aurora.kernel.compiler.words import MARK, class_of, refuse
 from aurora.model.reach import codes, is_ours, is_platform
@@ -111,6 +112,10 @@ class Prepare(FunctionPass):
                         raise refuse(f"{owner.__name__} has no attribute {value.attr}")
                     self._bind(inst, f"{owner.__name__}.{value.attr}", getattr(owner, value.attr), known)
             elif isinstance(value, ir.Expr) and value.op == "call":
+                if "key" in dict(value.kws) and known.get(value.func.name, sorted) in (sorted, min, max):
+                    raise refuse(
+                        "key= would not keep ties in Python's order; compare tuples (key, index) instead"
+                    )
                 if known.get(value.func.name) is isinstance:
                     self._decide_isinstance(inst, known)
                 yield from self._fill_defaults(value, known.get(value.func.name), scope)
@@ -183,6 +188,7 @@ class Pipeline(CompilerBase):
         manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
         manager.passes = [(CheckedLowering if p is NativeLowering else p, name) for p, name in manager.passes]
         manager.add_pass_after(Prepare, InlineClosureLikes)
+        manager.add_pass_after(Audit, NopythonTypeInference)
         manager.finalize()
         return [manager]
 
@@ -224,9 +230,11 @@ def _summary(error: Exception) -> str:
     ):
         # Numba itself stumbles over this, with no line and no explanation.
         return "an operator such as += would put floats in an array of ints"
+    if "yield in a closure" in text:
+        return "a generator expression needs brackets here, as in sum([len(queue) for queue in queues])"
     if missing := re.search(
         r"No implementation of function \S+<.*?>\S* found for signature:\s+>>> (.*)", text
     ):
         return f"there is no compiled form of {missing[1]}"
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in ")]
-    return re.sub(r",? defined at .*", "", lines[0]) if lines else type(error).__name__
+    return re.sub(r",? defined at .*", "", lines[0]).rstrip(".") if lines else type(error).__name__

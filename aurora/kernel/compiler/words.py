@@ -71,6 +71,16 @@ def exact_float(context: Any, builder: Any, number: Any, message: str) -> Any:
 
 def to_words(context: Any, builder: Any, value: Any, type_: Any, wanted: Shape, place: str) -> list[Any]:
     """A value's words, as `place` keeps them. One that does not fit fails when it gets here."""
+    if isinstance(type_, types.Optional) and wanted != shapes.NONE:
+        is_none = builder.not_(cgutils.as_bool_bit(builder, context.make_helper(builder, type_, value).valid))
+        fail_if(
+            context,
+            builder,
+            is_none,
+            TypeError,
+            f"{place} holds {shapes.describe(wanted)}, but was given None",
+        )
+        value, type_ = context.cast(builder, value, type_, type_.type), type_.type
     given = types.unliteral(type_)
     if isinstance(wanted, shapes.Tuple) and isinstance(given, types.BaseTuple):
         cls = getattr(given, "instance_class", None)

@@ -2,8 +2,19 @@
 
 from aurora.kernel.core.calendar import LAST_TICK, front, occupancy, pop, renumber
 from aurora.kernel.core.draws import seed_stream
-from aurora.kernel.core.language import address, export, native
-from aurora.kernel.core.machine import as_header, bits_of, call_pointer, mix, plus, prefetch, seldom, times
+from aurora.kernel.core.language import address, export, inline, native
+from aurora.kernel.core.machine import (
+    INFINITY,
+    as_event,
+    as_header,
+    bits_of,
+    call_pointer,
+    mix,
+    plus,
+    prefetch,
+    seldom,
+    times,
+)
 from aurora.kernel.core.pending import forget, is_cancelled
 from aurora.kernel.core.transfer import free_payload
 from aurora.kernel.layout import (
@@ -19,6 +30,7 @@ from aurora.kernel.layout import (
     NEEDS_TRACE,
     RUNNING,
     SPENT,
+    Event,
     Kernel,
 )
 from aurora.kernel.structs import I32, Ptr
@@ -63,24 +75,40 @@ def review(kernel: Kernel) -> None:
     kernel.review_at = kernel.handled + min(2 * calendar.count + 4096, 4 * kernel.handled + 256)
 
 
+@inline
+def next_event(kernel: Kernel) -> Event:
+    """The earliest event that is not cancelled, or null if it is not before the horizon."""
+    while True:
+        event = front(kernel.calendar, kernel.horizon_time)
+        if address(event) == 0:
+            return event
+        if event.time >= kernel.horizon_time and (
+            event.time > kernel.horizon_time or event.rank >= kernel.horizon_rank
+        ):
+            return as_event(0)
+        if not is_cancelled(kernel, event):
+            return event
+        kernel.cancelled -= 1
+        free_payload(event)
+        pop(kernel.calendar, event)
+
+
+@export
+def next_time(kernel: Kernel) -> float:
+    """The time of the event that would run next, or infinity."""
+    event = next_event(kernel)
+    return event.time if address(event) else INFINITY
+
+
 @native
 def run_events(kernel: Kernel, budget: int) -> int:
     calendar, current = kernel.calendar, kernel.event
     for _ in range(budget):
         if kernel.handled >= kernel.review_at:
             review(kernel)
-        event = front(calendar, kernel.horizon_time)
+        event = next_event(kernel)
         if address(event) == 0:
             return DONE
-        if event.time >= kernel.horizon_time and (
-            event.time > kernel.horizon_time or event.rank >= kernel.horizon_rank
-        ):
-            return DONE
-        if is_cancelled(kernel, event):
-            kernel.cancelled -= 1
-            free_payload(event)
-            pop(calendar, event)
-            continue
         if kernel.size > PREFETCH_FROM and address(calendar.cursor) + 16 * EVENT_SIZE < address(calendar.end):
             prefetch(address(kernel.where) + 8 * calendar.cursor[16].target)
             row = kernel.where[calendar.cursor[8].target]
