@@ -1,5 +1,6 @@
 """A whole grid of the real cores, in the seeded simulator."""
 
+import functools
 import itertools
 
 from aurora.client.supervisor import Supervisor
@@ -20,23 +21,27 @@ SERVICES = ("broker", "proxy", "states", "messages")
 
 
 class Library:
-    """The model's modules are already imported here."""
+    """All workers share this process's modules, so they must also share the globals that unpacking sets."""
+
+    def __init__(self):
+        self.unpack = functools.cache(shipping.unpack)
 
     def cached_code(self, sha256):
         return None
 
     def load(self, code, model):
-        return shipping.unpack(model).open
+        return self.unpack(model).open
 
 
 class Child:
-    def __init__(self, simulator, supervisor):
+    def __init__(self, simulator, supervisor, library):
+        self.library = library
         self.simulator, self.supervisor, self.address = simulator, supervisor, f"{supervisor}'s worker"
         self.cause = None
 
     def start(self, number):
         self.cause = None
-        self.simulator.add(self.address, Worker(number, self.supervisor, Library()), Role.CLIENT)
+        self.simulator.add(self.address, Worker(number, self.supervisor, self.library), Role.CLIENT)
 
     def kill(self):
         self.simulator.crash(self.address)
@@ -53,7 +58,7 @@ class Grid:
     def __init__(self, clients, seed=0, weather=None):
         self.simulator = Simulator(seed, weather or Weather(0.01))
         self.disks = {name: MemoryDisk() for name in SERVICES}
-        self.children = {}
+        self.children, self.library = {}, Library()
         self.lives = itertools.count()
         self.progress = []
         for name in SERVICES:
@@ -76,7 +81,7 @@ class Grid:
 
     def add_client(self, python=system.PYTHON):
         name = f"client{len(self.children)}"
-        self.children[name] = child = Child(self.simulator, name)
+        self.children[name] = child = Child(self.simulator, name, self.library)
         self.simulator.add(name, Supervisor(name, python, "broker", child), Role.CLIENT)
         return name
 

@@ -137,6 +137,13 @@ def fills_with_too_much(self):
     self.small.fill(self.one + 299)
 
 
+def pair_of_either(self):
+    pair = (self.big + 1, 0)  # here
+    if self.zero:
+        pair = (0.5, 0)
+    self.half = pair[0]
+
+
 def either(lp):
     if lp.zero:
         return 0.5
@@ -148,6 +155,7 @@ def endless(depth):
 
 
 FAILURES = [
+    (pair_of_either, "too large to be exact"),
     (tuple_too_large_for_narrow_array, "out of bounds for uint8"),
     (fills_with_too_much, "out of bounds for uint8"),
     (lambda self: self.record(Out({1: 2.0}.get(self.zero))), "was given None"),

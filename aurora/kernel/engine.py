@@ -21,7 +21,8 @@ from aurora.kernel.population import Population
 from aurora.kernel.program import Program
 from aurora.kernel.recording import Recorder
 from aurora.kernel.structs import c_type
-from aurora.kernel.work import INSTANT_END, Failure, Moment
+from aurora.kernel.work import Failure
+from aurora.protocol.messages import INSTANT_END, Moment
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_events = msgspec.msgpack.Decoder(parcels.Events).decode

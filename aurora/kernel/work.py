@@ -4,11 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from aurora.kernel.faults import Fault
+from aurora.protocol.messages import Moment
 
-# A time and a generation.
-Moment = tuple[float, int]
-# The generation that comes after every event of an instant.
-INSTANT_END = 2**31 - 1
 # The stages of a run, in the order in which their errors count.
 STARTING, RUNNING, FINISHING = range(3)
 

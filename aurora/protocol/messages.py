@@ -23,6 +23,7 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 Token = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-z]{1,64}\Z")]
 # A simulated time and a generation.
 Moment = tuple[float, int]
+# The generation that comes after every event of an instant.
 INSTANT_END = 2**31 - 1
 NEVER: Moment = (math.inf, 0)
 # A master's term and its count within the term.

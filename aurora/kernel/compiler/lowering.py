@@ -88,9 +88,7 @@ class CheckedLower(Lower):
         if not isinstance(item, types.Integer):
             return
         if isinstance(value[1], types.BaseTuple):
-            for part in zip(
-                cgutils.unpack_tuple(self.builder, value[0], len(value[1])), value[1], strict=True
-            ):
+            for part in self._parts(value):
                 self._check_stored(container, part)
         elif is_int(value[1]):
             self.arithmetic.narrow(self.arithmetic.whole(value), item)
@@ -103,9 +101,19 @@ class CheckedLower(Lower):
             inst.value.value if isinstance(inst.value, ir.Expr) and inst.value.op == "cast" else inst.value
         )
         wanted = ty if source is inst.value else self.fndesc.restype
-        if isinstance(source, ir.Var) and is_float(wanted) and is_int(self.typeof(source.name)):
-            self.arithmetic.check_exact(self.arithmetic.whole(self.operand(source)))
+        if isinstance(source, ir.Var) and self.typeof(source.name) != wanted:
+            self._check_widened(self.operand(source), wanted)
         return super().lower_assign(ty, inst)
+
+    def _check_widened(self, value: tuple[Any, Any], wanted: Any) -> None:
+        if isinstance(value[1], types.BaseTuple) and isinstance(wanted, types.BaseTuple):
+            for part, item in zip(self._parts(value), wanted, strict=True):
+                self._check_widened(part, item)
+        elif is_int(value[1]) and is_float(wanted):
+            self.arithmetic.check_exact(self.arithmetic.whole(value))
+
+    def _parts(self, value: tuple[Any, Any]) -> list[tuple[Any, Any]]:
+        return list(zip(cgutils.unpack_tuple(self.builder, value[0], len(value[1])), value[1], strict=True))
 
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
         left, right = self.operand(expr.lhs), self.operand(expr.rhs)
