@@ -42,6 +42,8 @@ def watching(progress: bool | Watcher) -> Iterator[Watcher]:
     def show(now: Progress) -> None:
         nonlocal logged_at
         clock = time.monotonic()
+        if recent and recent[-1][1].waiting_for:
+            recent.clear()
         recent.append((clock, now))
         while len(recent) > 2 and clock - recent[1][0] > _RECENT_SECONDS:
             recent.popleft()
