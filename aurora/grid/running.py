@@ -179,6 +179,7 @@ class _Run:
         head = Head(local.engine.reached, local.engine.events, local.engine.snapshot())
         grid.do(grid.submitter.submit(self._token, self._token, job, head))
         local.close()
+        system.return_free_memory()
 
     def close(self) -> None:
         if self._local:

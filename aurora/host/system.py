@@ -37,5 +37,11 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def return_free_memory() -> None:
+    """glibc keeps what a process has freed, unless it is asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def describe_exit(code: int) -> str:
     return f"exited with code {code}" if code >= 0 else f"was ended by the signal '{signal.strsignal(-code)}'"

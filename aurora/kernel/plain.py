@@ -3,6 +3,7 @@
 import io
 import itertools
 import pickle
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -143,7 +144,8 @@ class PlainPopulation(Population):
                 lp.__setstate__(state)
             else:
                 for name, value in (state or {}).items():
-                    object.__setattr__(lp, name, value)
+                    # Names from a pickle are not interned, which would slow every later access.
+                    object.__setattr__(lp, sys.intern(name), value)
 
     def _owner(self, lp: int | None) -> LP | Rng:
         if lp is None:

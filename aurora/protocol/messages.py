@@ -13,7 +13,7 @@ import msgspec
 
 VERSION = 1
 # Larger data travels in pieces.
-PIECE_BYTES = 4 << 20
+PIECE_BYTES = 1 << 20
 MOST_MESSAGE_BYTES = 64 << 20
 HEARTBEAT_SECONDS = 0.5
 SILENCE_SECONDS = 4.0
