@@ -7,6 +7,9 @@ import pytest
 from models import single
 
 import aurora
+from aurora.grid.request import check
+from aurora.kernel.engine import Engine
+from aurora.kernel.partition import blocks
 
 SPREADS = ["even", "whole", "one instant", "twelve orders", "far future", "bursts", "shrinking", "zero"]
 
@@ -64,18 +67,14 @@ class Source(aurora.LP):
 def test_every_event_runs_once_and_in_order(spread, population):
     model = single(Source, 8, 0.0, spread=SPREADS.index(spread), population=population, fuel=15_000)
     result = aurora.run(model, start=-3.0, workers=0)
-    table = {name: column.to_numpy() for name, column in zip(*tables_of(result), strict=True)}
+    arrow = result.tables["Key"]
+    table = {name: arrow[name].to_numpy() for name in arrow.column_names}
     for lp in range(8):
         keys = [table[name][table["lp"] == lp] for name in ("time", *Key._fields)]
         assert (np.lexsort(keys[::-1]) == np.arange(len(keys[0]))).all()
         counts = np.sort(table["count"][table["sender"] == lp])
         assert (counts == np.arange(population + min(len(keys[0]), 15_000))).all()
     assert result.events == len(table["time"])
-
-
-def tables_of(result):
-    table = result.tables["Key"]
-    return table.column_names, table.columns
 
 
 @aurora.compiled
@@ -95,10 +94,6 @@ class Watchdog(aurora.LP):
 
 
 def test_withdrawn_timeouts_do_not_pile_up():
-    from aurora.grid.request import check
-    from aurora.kernel.engine import Engine
-    from aurora.kernel.partition import blocks
-
     engine = Engine(check(single(Watchdog, 10)).program, blocks(10, 1), [0])
     engine.start(10)
     engine.advance((50_000.0, 0), 10**9)

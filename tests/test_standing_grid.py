@@ -10,6 +10,7 @@ from models import answer, town
 from processes import ROOT, call, digest_in, eventually, free_port, is_gone, running
 
 import aurora
+from aurora import folders
 
 DAEMONS = {"a2client": "client", "a2msgsrv": "msgsrv", "a2statesrv": "statesrv", "a2proxy": "proxy"}
 
@@ -67,9 +68,8 @@ def test_the_programs_start_in_any_order_and_clients_need_no_model(checkout, por
 
 
 def test_one_client_serves_run_after_run_and_caches_their_code(checkout, port, monkeypatch):
-    from aurora import folders
-
-    shutil.copytree(folders.cache("native"), checkout / "cache" / "native")
+    (checkout / "cache").mkdir()
+    (checkout / "cache" / "native").symlink_to(folders.cache("native"))
     monkeypatch.setenv("AURORA_CACHE", str(checkout / "cache"))
     shutil.copy(checkout / "config" / "client.ini", checkout / "a2client.ini")
     with (
