@@ -25,9 +25,11 @@ class CachedLibrary:
                 return code
         return None
 
-    def load(self, code: bytes, model: bytes) -> OpenWork:
+    def keep_code(self, sha256: str, code: bytes) -> None:
         with contextlib.suppress(OSError):
-            folders.write_whole(folders.cache("code") / hashlib.sha256(code).hexdigest(), code)
+            folders.write_whole(folders.cache("code") / sha256, code)
+
+    def load(self, code: bytes, model: bytes) -> OpenWork:
         shipping.install(code)
         return shipping.unpack(model).open
 

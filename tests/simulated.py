@@ -29,6 +29,9 @@ class Library:
     def cached_code(self, sha256):
         return None
 
+    def keep_code(self, sha256, code):
+        pass
+
     def load(self, code, model):
         return self.unpack(model).open
 

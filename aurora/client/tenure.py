@@ -30,11 +30,9 @@ CHUNK_BYTES = 8 << 20
 UPLOAD_BYTES_PER_SECOND = 300e6
 
 
-def ask_until_ready(peer: str, message: Message) -> Steps[Message]:
+def ask_until_ready(peer: str, message: Message) -> Steps[None]:
     while isinstance(answer := (yield Ask(peer, message)), Refused) and answer.for_now:
         yield Sleep(HEARTBEAT_SECONDS)
-    assert isinstance(answer, Message)
-    return answer
 
 
 class Tenure:

@@ -30,6 +30,7 @@ class Library(Protocol):
     """Where a worker keeps code, and how it turns a package into work."""
 
     def cached_code(self, sha256: str) -> bytes | None: ...
+    def keep_code(self, sha256: str, code: bytes) -> None: ...
     def load(self, code: bytes, model: bytes) -> OpenWork: ...
 
 
@@ -72,7 +73,9 @@ class Worker(Core):
     def _serve(self, lease: Lease) -> Steps[None]:
         if self._open_work is None:
             code = self._library.cached_code(lease.code.sha256)
-            code = code or (yield from blobs.download(self, lease.state_store, lease.code))
+            if code is None:
+                code = yield from blobs.download(self, lease.state_store, lease.code)
+                self._library.keep_code(lease.code.sha256, code)
             self._open_work = self._library.load(
                 code, (yield from blobs.download(self, lease.state_store, lease.model))
             )

@@ -134,13 +134,9 @@ class _Run:
                     grid.do(grid.submitter.remove(self._token), patience_seconds=2.0)
 
     def _clients(self) -> int:
-        request = self._request
-        return max(
-            min(
-                request.workers or system.cores(), request.units or request.program.size, request.program.size
-            ),
-            1,
-        )
+        """A client with no unit would idle, and a unit has at least one LP."""
+        request, size = self._request, max(self._request.program.size, 1)
+        return min(request.workers or system.cores(), request.units or size, size)
 
     def on_embedded_grid(self) -> Result:
         clients = self._clients()

@@ -158,7 +158,7 @@ def function(address: int, prototype: str, *, hold_gil: bool = True) -> Callable
 
 
 def is_core_cached() -> bool:
-    return recall(CORE) is not None
+    return _core.cache_info().currsize > 0 or recall(CORE) is not None
 
 
 @functools.cache

@@ -99,7 +99,7 @@ def pack(program: Program, partition: Partition) -> Parcel:
     for (owner, name), value in _bindings(reach).items():
         try:
             if constants.number(value) is not None and has_identity(value):
-                code.dumps(value)
+                code.dumps(value)  # tries the object itself, where the next line pickles only its number
             bindings.append((owner, name, constants.dumps(value, collect=True)))
         except Exception:
             # It holds a lock or an open file, so each client keeps the one that its own import made.
@@ -123,20 +123,20 @@ def _bindings(reach: Reach) -> dict[tuple[Any, str], Any]:
         if _may_differ(reach, owner, name, value)
     }
     for function in filter(inspect.isfunction, reach.values):
-        # A default that is a global object must stay the same object as the global.
-        home = sys.modules.get(function.__module__)
-        if (
-            function.__module__ != "__main__"
-            and getattr(home, "__file__", None) == function.__code__.co_filename
-        ):
-            defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-            if reach.enters(function.__module__) and any(
-                type(v) is object or has_identity(v) for v in defaults
-            ):
-                bindings |= {
-                    (function, name): getattr(function, name) for name in ("__defaults__", "__kwdefaults__")
-                }
+        if _has_global_default(reach, function):
+            for name in ("__defaults__", "__kwdefaults__"):
+                bindings[function, name] = getattr(function, name)
     return bindings
+
+
+def _has_global_default(reach: Reach, function: types.FunctionType) -> bool:
+    """Whether a function in a file has a default that must stay the same object as a global."""
+    module = function.__module__
+    is_in_file = getattr(sys.modules.get(module), "__file__", None) == function.__code__.co_filename
+    if module == "__main__" or not is_in_file or not reach.enters(module):
+        return False
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    return any(type(value) is object or has_identity(value) for value in defaults)
 
 
 def _may_differ(reach: Reach, owner: Any, name: str, value: Any) -> bool:
