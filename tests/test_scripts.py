@@ -1,12 +1,13 @@
 """Models as people keep them, in scripts and folders, and what is left when a run is cut short."""
 
+import re
 import signal
 import subprocess
 import textwrap
 
 import psutil
 import pytest
-from processes import SCRIPTS, call, digest_in, eventually, is_gone, running
+from processes import ROOT, SCRIPTS, call, digest_in, eventually, is_gone, running
 
 
 def write(folder, files):
@@ -185,3 +186,40 @@ def test_a_mistake_in_the_file_is_shown_at_its_line(tmp_path):
     output = call("aurora", "run", "queue.py", cwd=tmp_path, fails=True)
     assert 'queue.py", line 2' in output
     assert "Traceback" not in output
+
+
+def test_a_crash_that_lies_past_a_stop_does_not_fail_the_run(tmp_path):
+    model = """
+        import os, pathlib, time, aurora
+
+        class Stopper(aurora.LP):
+            def on_start(self):
+                self.send(self.id, 1.0)
+
+            def on_event(self):
+                pathlib.Path("stopped").touch()
+                self.stop()
+
+        class Crasher(aurora.LP):
+            def on_start(self):
+                self.send(self.id, 2.0)
+
+            def on_event(self):
+                while not os.path.exists("stopped"):
+                    time.sleep(0.01)
+                time.sleep(0.5)
+                os._exit(1)
+
+        model = aurora.Model(10.0)
+        model.add(Stopper)
+        model.add(Crasher)
+    """
+    write(tmp_path, {"model.py": model})
+    assert "1 events up to time 1," in call("aurora", "run", "--workers", 2, cwd=tmp_path)
+
+
+def test_a_run_shows_its_progress_its_summary_and_its_tables(tmp_path):
+    output = call("aurora", "run", ROOT / "simpkgs" / "Queue.ini", "--until", 3000, cwd=tmp_path)
+    assert re.search(r"time 3,000 of 3,000 +[\d,]+ events/s +0:00:00 left", output)
+    assert re.search(r"^sojourn +4\.2", output, re.MULTILINE)
+    assert re.search(r"Results are in results.Queue\n +Batch\.parquet", output)
