@@ -7,21 +7,32 @@ from aurora.grid.summary import Level, Tally
 from aurora.model.errors import ModelError
 from aurora.model.lp import LP, Fifo, compiled
 from aurora.model.model import Model
+from aurora.model.native import native_plugin
+from aurora.model.plugin import Client, Message, PDESPlugin
+from aurora.model.serializing import Deserializer, Serializer
+from aurora.model.simpkg import SimPkg
 from aurora.model.values import each, shared
 from aurora.protocol.core import GridError
 
 __all__ = [
     "LP",
+    "Client",
+    "Deserializer",
     "Fifo",
     "GridError",
     "Level",
+    "Message",
     "Model",
     "ModelError",
+    "PDESPlugin",
     "Progress",
     "Result",
+    "Serializer",
+    "SimPkg",
     "Tally",
     "compiled",
     "each",
+    "native_plugin",
     "run",
     "shared",
 ]

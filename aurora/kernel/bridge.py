@@ -42,7 +42,7 @@ class Bridge:
             builtins.install(_choice)
         self.kernel = kernel
         self._program = program
-        self._block = block
+        self.block = block
         self._recorder = recorder
         self._tables: dict[type, Table] = {}
         self._known: dict[int, int | bytes] = {}
@@ -60,7 +60,7 @@ class Bridge:
     def make(self, cls: type[LP], ids: list[int]) -> list[LP]:
         objects: list[Any] = [object.__new__(cls) for _ in ids]
         for lp, number in zip(objects, ids, strict=True):
-            lp._kernel, lp._id, lp._rng = self._block, number, self.rng
+            lp._kernel, lp._id, lp._rng = self.block, number, self.rng
         return objects
 
     def _learn(self, which: int, value: Any) -> Any:

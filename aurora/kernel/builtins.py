@@ -1,4 +1,4 @@
-"""Replaces the documented methods of LP and Rng by builtins that enter the core directly."""
+"""Replaces the documented methods of LP, Rng and Client by builtins that enter the core directly."""
 
 import ctypes
 import functools
@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from aurora.kernel import memory, native
-from aurora.kernel.layout import BUILTINS, METHODS, Signature
+from aurora.kernel.layout import BUILTINS, Signature
 from aurora.model.lp import LP, OUTSIDE_A_RUN, Attached, Rng
+from aurora.model.plugin import OUTSIDE_A_HOOK, Client, Message
 
 # From CPython's methodobject.h and descrobject.h.
 _FASTCALL_WITH_KEYWORDS, _OBJECT_MEMBER, _READ_ONLY = 0x82, 16, 1
@@ -50,7 +51,7 @@ def _addresses(values: Sequence[object]) -> int:
 
 
 def _outside() -> NoReturn:
-    raise RuntimeError(OUTSIDE_A_RUN)
+    raise RuntimeError(f"{OUTSIDE_A_RUN}; {OUTSIDE_A_HOOK}")
 
 
 def _neighbors(lp: Any) -> tuple[int, ...]:
@@ -69,6 +70,7 @@ def install(choice: Callable[..., Any]) -> None:
     python.none, python.bool_type, python.tuple_type = id(None), id(bool), id(tuple)
     python.int_type, python.int64_type, python.int32_type = id(int), id(np.int64), id(np.int32)
     python.float_type, python.float64_type = id(float), id(np.float64)
+    python.bytes_type, python.message_type = id(bytes), id(Message)
     python.tuple_new, python.outside = _address(tuple.__new__), _address(_outside)
 
     signatures = memory.array_of(Signature, len(BUILTINS))
@@ -76,8 +78,8 @@ def install(choice: Callable[..., Any]) -> None:
     python.signatures = ctypes.addressof(signatures)
     null = ctypes.c_void_p()
     for name, signature in zip(BUILTINS, signatures, strict=True):
-        cls = LP if name in METHODS else Rng
-        documented = getattr(cls, name)
+        owners = [cls for cls in (LP, Rng, Client) if name in vars(cls)]
+        documented = getattr(owners[0], name)
         parameters = list(inspect.signature(documented).parameters.values())[1:]
         signature.count = len(parameters)
         signature.names = _addresses([parameter.name for parameter in parameters])
@@ -85,12 +87,12 @@ def install(choice: Callable[..., Any]) -> None:
         # Arguments that do not bind go to the documented method, for Python's own TypeError.
         signature.misuse = _address(functools.partial(documented, None))
         function = ctypes.c_void_p(addresses[f"builtin_{name}"])
-        _describe(
-            cls, name, "PyDescr_NewMethod", function, ctypes.c_int(_FASTCALL_WITH_KEYWORDS), _doc(cls, name)
-        )
-    _describe(
-        LP, "now", "PyDescr_NewGetSet", ctypes.c_void_p(addresses["get_now"]), null, _doc(LP, "now"), null
-    )
+        for cls in owners:
+            flags = ctypes.c_int(_FASTCALL_WITH_KEYWORDS)
+            _describe(cls, name, "PyDescr_NewMethod", function, flags, _doc(cls, name))
+    for cls, name in ((LP, "now"), (Client, "now"), (Client, "window_end")):
+        getter = ctypes.c_void_p(addresses[f"get_{name}"])
+        _describe(cls, name, "PyDescr_NewGetSet", getter, null, _doc(cls, name), null)
     for name in ("id", "rng"):
         place = ctypes.c_int(_OBJECT_MEMBER), ctypes.c_ssize_t(_slot_offset(LP, f"_{name}"))
         _describe(LP, name, "PyDescr_NewMember", *place, ctypes.c_int(_READ_ONLY), _doc(LP, name))

@@ -3,7 +3,6 @@
 import bdb
 import contextlib
 import ctypes
-import hashlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,9 +13,11 @@ import numpy as np
 from aurora.kernel import compiled, layout, memory, native, parcels, shapes, symbols, work
 from aurora.kernel.bridge import Bridge
 from aurora.kernel.faults import Failed, Fault, diagnose
+from aurora.kernel.foreign import NativePopulation
 from aurora.kernel.layout import GENERATION_SHIFT, Entry
 from aurora.kernel.partition import Partition
 from aurora.kernel.plain import PlainPopulation, handler_for
+from aurora.kernel.plugins import PluginPopulation, PythonPopulation
 from aurora.kernel.population import Population
 from aurora.kernel.program import Program
 from aurora.kernel.recording import Recorder
@@ -29,7 +30,7 @@ _decode_events = msgspec.msgpack.Decoder(parcels.Events).decode
 
 
 class Engine:
-    """The Work of a lease on some units of a model of LPs.
+    """The Work of a lease on some units of a model of LPs or plugins.
 
     `holders` gives the lease that holds each unit, and `reached` the time of the cut to restore.
     """
@@ -77,16 +78,17 @@ class Engine:
             memory.address(self._where),
             memory.address(self._routes if any(holders) else None),
         )
-        is_plain = any(sort.row is None for sort in program.sorts)
+        is_plain = any(sort.row is None and not sort.spec.native for sort in program.sorts)
         self._populate(Bridge(program, block, kernel, self._recorder) if is_plain else None)
         self._entries = memory.array_of(Entry, 0)
         self._stage = work.STARTING
+        self._restored_sends = 0
         self._members: list[dict[int, np.ndarray]] | None = None
 
-        # Without plain LPs nothing calls Python, so other threads may run meanwhile.
+        # Without plain LPs no event calls Python, so other threads may run meanwhile.
         self._advance, self._visit = (
-            native.function(self._core.addresses[name], self._core.prototypes[name], hold_gil=is_plain)
-            for name in ("advance", "visit")
+            native.function(self._core.addresses[name], self._core.prototypes[name], hold_gil=holds)
+            for name, holds in (("advance", is_plain), ("visit", is_plain or program.platforms is not None))
         )
         # NumPy's narrow integers wrap where compiled code does not, which must not pass unseen.
         is_imitating = any(sort.row is None and sort.spec.compiled for sort in program.sorts)
@@ -98,9 +100,12 @@ class Engine:
         for index, sort in enumerate(program.sorts):
             ids = self._ids[sort_of == index]
             population: Population
-            if sort.row is None:
+            if sort.spec.native:
+                population = NativePopulation(program, sort, ids, self._kernel, sort.spec.native)
+            elif sort.row is None:
                 assert bridge is not None
-                population = PlainPopulation(program, sort, ids, bridge)
+                kind = PythonPopulation if sort.spec.is_plugin else PlainPopulation
+                population = kind(program, sort, ids, bridge)
             else:
                 population = compiled.CompiledPopulation(program, sort, ids, sort.row)
             self._where[ids] = (
@@ -112,7 +117,19 @@ class Engine:
 
     @property
     def events(self) -> int:
-        return int(self._kernel.handled)
+        """A plugin counts its own events, and its windows are not among them."""
+        return int(self._kernel.handled - self._kernel.windows + self._kernel.counted)
+
+    @property
+    def messages(self) -> int:
+        """The sends made here, except those that stand for plugins' own events."""
+        sends = sum(int(memory.headers(each.rows)["sends"].sum()) for each in self._populations)
+        return sends - self._restored_sends - int(self._kernel.own_events)
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of the final states of the plugins' units that have finished."""
+        return sum(each.state_bytes for each in self._populations if isinstance(each, PluginPopulation))
 
     @property
     def reached(self) -> float:
@@ -130,9 +147,7 @@ class Engine:
         if not self._kernel.visited:
             for population in self._populations:
                 population.fill()
-            seed = hashlib.sha256(self._program.settings.seed.encode()).digest()
-            low, high = np.frombuffer(seed, "<i8")[:2].tolist()
-            self._core.seed_streams(self._at, memory.address(self._ids), len(self._ids), low, high)
+                population.seed(self._at, population.ids)
         if not self._run_hook(layout.START, budget):
             return False
         self._check_states()
@@ -140,7 +155,7 @@ class Engine:
 
     def _check_states(self) -> None:
         """State that cannot be checkpointed is refused now, and not at the first cut."""
-        plain = [each for each in self._populations if isinstance(each, PlainPopulation) and not self.failure]
+        plain = [each for each in self._populations if each.sort.row is None and not self.failure]
         if faults := [fault for each in plain if (fault := each.first_unpicklable())]:
             first = min(faults, key=lambda fault: fault.lp or 0)
             # After every error of on_start itself.
@@ -213,7 +228,10 @@ class Engine:
         event = self._kernel.event
         if fault.lp is None:
             fault.lp, fault.time = event.target, event.time
-            fault.lp_class = self._program.spec_of(event.target).name
+            spec = self._program.spec_of(event.target)
+            fault.lp_class = spec.name
+            if self._stage == work.RUNNING and not fault.file:
+                fault.file, fault.line = spec.place_of_app_run()
         if self._stage == work.RUNNING:
             moment = (event.time, event.rank >> GENERATION_SHIFT)
             tiebreak = (event.rank, event.sender, event.serial >> layout.COUNT_SHIFT)
@@ -233,12 +251,15 @@ class Engine:
         """The sort, kind and shape of the event that the core has stopped at."""
         kind = self._kernel.event.serial & layout.KIND_MASK
         sort = c_type(layout.Header).from_address(self._kernel.lp).sort >> 1
-        return sort, kind, None if kind == layout.PICKLED else shapes.from_text(symbols.KINDS.texts[kind])
+        is_bytes = kind == layout.PICKLED or kind in layout.WINDOWS
+        return sort, kind, None if is_bytes else shapes.from_text(symbols.KINDS.texts[kind])
 
     def _find_handler(self) -> None:
         sort, kind, shape = self._current()
         population, entry = self._populations[sort], self._entry(kind, sort)
-        if shape is None:
+        if kind in layout.WINDOWS:
+            population.bind_window(entry)
+        elif shape is None:
             population.bind_pickled(entry)
         else:
             example = self._program.shapes.unpack(shape)
@@ -246,15 +267,20 @@ class Engine:
             population.bind(entry, handler, shape if handler.takes_payload else None)
 
     def _trace(self) -> None:
-        (sort, _, shape), event = self._current(), self._kernel.event
+        (sort, kind, shape), event = self._current(), self._kernel.event
         is_spilled = event.serial & layout.SPILLED
         data = (
             ctypes.string_at(event.first, event.second)
             if is_spilled
             else bytes(event)[-layout.INLINE_BYTES :]
         )
-        payload = self._program.shapes.unpack(shape, data) if shape else self._program.constants.loads(data)
-        self._recorder.trace(handler_for(self._program.sorts[sort].spec, payload, event.sender).name, payload)
+        program = self._program
+        if kind in layout.WINDOWS:
+            message = data if is_spilled else data[: data[-1]]
+            self._recorder.trace("app_run", None if kind == layout.OWN_EVENT else message)
+        else:
+            payload = program.shapes.unpack(shape, data) if shape else program.constants.loads(data)
+            self._recorder.trace(handler_for(program.sorts[sort].spec, payload, event.sender).name, payload)
         self._kernel.traced = self._kernel.handled
 
     def next_moment(self) -> Moment:
@@ -314,7 +340,9 @@ class Engine:
         saved = msgspec.msgpack.decode(state, type=parcels.Unit)
         for sort, population, indexes in self._members_of(unit):
             population.load(indexes, saved.states[sort])
-            memory.headers(population.rows)["cells"][indexes] = 0
+            headers = memory.headers(population.rows)
+            headers["cells"][indexes] = 0
+            self._restored_sends += int(headers["sends"][indexes].sum())
         saved.cells.restore(self._at)
         self._importer.take(saved.events)
 
@@ -329,7 +357,8 @@ class Engine:
         kernel, self._calendar = self._kernel, 0
         self._recorder.take()
         self._core.discard_events(self._at)
-        for buffer in (kernel.cells, kernel.sums, kernel.tables, *(box.events for box in self._outboxes)):
+        buffers = (kernel.cells, kernel.sums, kernel.tables, kernel.packed)
+        for buffer in (*buffers, *(box.events for box in self._outboxes)):
             self._core.release(ctypes.addressof(buffer))
         while self._populations:
             self._populations.pop().close()

@@ -1,5 +1,6 @@
 """Turning what went wrong in a handler into one error that reads the same in every mode."""
 
+import ctypes
 import linecache
 import traceback
 from typing import Any
@@ -18,7 +19,7 @@ _WORDING = {
     Rule.SHORT_DELAY: "it sent to LP {culprit} with delay {given}, below the lookahead of {wanted}",
     Rule.EARLY_TIME: "it sent to LP {culprit} for time {given}, but now + lookahead is {wanted}",
     Rule.WIDE_PRIORITY: "a priority must fit in 32 bits, and {culprit} does not",
-    Rule.SEND_AT_FINISH: "it sent to LP {culprit} in on_finish, when the run is over",
+    Rule.SEND_AT_FINISH: "it sent to LP {culprit} in on_finish or app_uninitialize, when the run is over",
     Rule.ENDLESS_INSTANT: f"time has stood still for a chain of {MOST_GENERATIONS:,} zero-delay events, "
     "the last from LP {given:.0f} through this one to LP {culprit}",
     Rule.FOREIGN_HANDLE: "it cancelled {culprit}, which is not the handle of a send to itself",
@@ -32,6 +33,13 @@ _WORDING = {
     Rule.BAD_TRIALS: "binomial() needs n >= 0 and 0 <= p <= 1, not {culprit} and {given}",
     Rule.BAD_WEIGHTS: "choice() needs one finite weight of 0 or more for each of its {culprit} items, "
     "not all of them 0 (it got {given:.0f})",
+    Rule.NO_MESSAGE: "there is no message to take; ask get_next_message_timestamp() first",
+    Rule.OUTSIDE_WINDOW: "set_sim_time({given}) is outside the window, which holds only time {wanted}; "
+    "report a later event of its own with set_next_event_time, and wait for that window",
+    Rule.PAST_EVENT: "set_next_event_time({given}) needs a time that is not before now, {wanted}",
+    Rule.NEGATIVE_COUNT: "a count must be 0 or more, not {culprit}",
+    Rule.MESSAGE_LEFT: "app_run keeps returning without taking the message from unit {culprit}; "
+    "call get_next_message()",
 }
 
 
@@ -41,6 +49,8 @@ class BrokenRule(ValueError):
 
 def take_broken_rule(kernel: Any) -> BrokenRule:
     rule, kernel.rule = Rule(kernel.rule), Rule.KEPT
+    if rule is Rule.GAVE_UP:
+        return BrokenRule(ctypes.string_at(kernel.culprit).decode(errors="replace"))
     wording = _WORDING[rule]
     if rule is Rule.SHORT_DELAY and not kernel.given >= 0:
         wording = "it sent to LP {culprit} with delay {given}, but a delay must be 0 or more"

@@ -19,10 +19,15 @@ SPILLED = 0x8000
 INLINE_BYTES = 16
 # Hooks are dispatched as payloads are, so they have kinds too.
 START, FINISH, NOTHING, PICKLED = range(4)
+# What opens a plugin's window.
+WINDOWS = OWN_EVENT, SHORT_MESSAGE, LONG_MESSAGE = range(4, 7)
+# How often app_run may return and leave one message untaken.
+MOST_RERUNS = 1_000_000
 
 CACHE_LINE = 64
 
-IDLE, RUNNING, FINISHING = range(3)
+# While MUTED, code draws as usual, but nothing that it sends, records, counts or stops has any effect.
+IDLE, RUNNING, FINISHING, MUTED = range(4)
 # Why the core returned.
 DONE, SPENT, FAILED, NEEDS_HANDLER, NEEDS_TRACE = range(5)
 # How a plain payload is rebuilt from its words.
@@ -55,6 +60,12 @@ class Rule(IntEnum):
     BAD_RATE = 15
     BAD_TRIALS = 16
     BAD_WEIGHTS = 17
+    NO_MESSAGE = 18
+    OUTSIDE_WINDOW = 19
+    PAST_EVENT = 20
+    NEGATIVE_COUNT = 21
+    MESSAGE_LEFT = 22
+    GAVE_UP = 23
 
 
 class Buffer(Struct):
@@ -86,6 +97,37 @@ class Header(Struct):
     cells: I32
     # Twice the number of its class, plus 1 if it is traced.
     sort: I32
+
+
+class Agenda(Struct):
+    """It follows the header of a plugin's unit, and a native plugin's state follows it."""
+
+    # Where a plain LP's row has its object.
+    object: int
+    # The unit's own next event: as it last said, and as the calendar has it.
+    reported: float
+    scheduled: float
+    handle: int
+
+
+class Message(Struct):
+    """aurora_message, in include/aurora.h."""
+
+    time: float
+    sender: int
+    data: int
+    size: int
+
+
+class Window(Struct):
+    """What the running plugin has been given, and what it has done about it."""
+
+    is_own: int
+    has_message: int
+    is_ended: int
+    has_reported: int
+    has_progressed: int
+    message: Annotated[Message, INLINE]
 
 
 class Chunk(Struct):
@@ -138,6 +180,8 @@ class Entry(Struct):
     # For a plain class: the Python function, and the MAKE_ steps for its argument, if it takes one.
     callable: int
     steps: Ptr[int]
+    # For a native plugin, whose `callable` is a C function: its aurora_client.
+    client: int
 
 
 class Cell(Struct):
@@ -237,6 +281,12 @@ class Kernel(Struct):
     signature: int
     step: Ptr[int]
     word: int
+    # For plugins: the windows run, the events that they counted, and the own events sent.
+    windows: int
+    counted: int
+    own_events: int
+    window: Annotated[Window, INLINE]
+    packed: Annotated[Buffer, INLINE]
 
 
 class Signature(Struct):
@@ -269,6 +319,8 @@ class Python(Struct):
     float_type: int
     float64_type: int
     tuple_type: int
+    bytes_type: int
+    message_type: int
     tuple_new: int
     outside: int
     signatures: Signature
@@ -281,11 +333,17 @@ CELL_SIZE = size_of(Cell)
 EVENT_SIZE = size_of(Event)
 HEADER_SIZE = size_of(Header)
 RING_SIZE = size_of(Ring)
+# Aligned as malloc would.
+STATE_OFFSET = (HEADER_SIZE + size_of(Agenda) + 15) & -16
 
-# The builtins of plain LPs, by number.
+# The builtins of plain LPs, their generators and plugins' clients, by number.
 METHODS = ("send", "send_at", "cancel", "record", "tally", "level", "stop")
 DRAWS = (
     *("random", "integers", "uniform", "exponential", "normal", "lognormal"),
     *("triangular", "gamma", "poisson", "binomial"),
 )
-BUILTINS = METHODS + DRAWS
+CALLS = (
+    *("can_run", "end_run", "get_next_message_timestamp", "get_next_message"),
+    *("set_sim_time", "set_next_event_time", "inc_event_counter", "send_message"),
+)
+BUILTINS = METHODS + DRAWS + CALLS

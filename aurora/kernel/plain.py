@@ -3,7 +3,6 @@
 import io
 import itertools
 import pickle
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,7 +25,7 @@ from aurora.kernel.program import Program, Sort
 from aurora.kernel.shapes import Shape
 from aurora.model.lp import LP, Rng
 from aurora.model.spec import Handler, Spec
-from aurora.model.values import Each, Pickled, Pickler, Unpickler
+from aurora.model.values import Each, Pickled, StatePickler, Unpickler, set_state, state_of
 
 _STEPS = {shapes.NONE: MAKE_NONE, shapes.BOOL: MAKE_BOOL, shapes.INT: MAKE_INT, shapes.FLOAT: MAKE_FLOAT}
 
@@ -99,23 +98,13 @@ class PlainPopulation(Population):
 
     def save(self, indexes: np.ndarray) -> list[bytes]:
         objects = [self.objects[index] for index in indexes.tolist()]
-        custom = self.sort.spec.cls.__getstate__ is not object.__getstate__
         try:
-            states = self._dumps([lp.__getstate__() if custom else vars(lp) for lp in objects])
+            states = self._dumps(list(map(state_of, objects)))
         except Exception as error:
             fault = self._blame(objects, error)
             fault.is_from_travel = True
             raise Failed(fault) from error
         return [self.rows[indexes, :HEADER_SIZE].tobytes(), states]
-
-    def first_unpicklable(self) -> Fault | None:
-        try:
-            for first in range(0, len(self.ids), 1024):
-                self.save(np.arange(first, min(first + 1024, len(self.ids))))
-        except Failed as failure:
-            failure.fault.is_from_travel = False
-            return failure.fault
-        return None
 
     def _dumps(self, state: Any) -> bytes:
         return _StatePickler(self.program.constants).dumps(state)
@@ -137,15 +126,8 @@ class PlainPopulation(Population):
         self.rows[indexes, :HEADER_SIZE] = np.frombuffer(headers, np.uint8).reshape(-1, HEADER_SIZE)
         unpickler = _StateUnpickler(io.BytesIO(states), self.program.constants)
         unpickler.owner = self._owner
-        custom = hasattr(self.sort.spec.cls, "__setstate__")
         for index, state in zip(indexes.tolist(), unpickler.load(), strict=True):
-            lp: Any = self.objects[index]
-            if custom:
-                lp.__setstate__(state)
-            else:
-                for name, value in (state or {}).items():
-                    # Names from a pickle are not interned, which would slow every later access.
-                    object.__setattr__(lp, sys.intern(name), value)
+            set_state(self.objects[index], state)
 
     def _owner(self, lp: int | None) -> LP | Rng:
         if lp is None:
@@ -164,20 +146,10 @@ def owner(lp: int | None) -> Any:
     raise pickle.UnpicklingError("this pickle needs its lease")
 
 
-def _is_view(array: np.ndarray) -> bool:
-    """Whether it must go on sharing another array's memory, which NumPy's own pickling would end."""
-    base = array.base
-    return type(base) is np.ndarray and base.flags.forc and array.size > 0 and not array.dtype.hasobject
-
-
-class _StatePickler(Pickler):
+class _StatePickler(StatePickler):
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, LP | Rng):
             return owner, (value.id if isinstance(value, LP) else None,)
-        if type(value) is np.ndarray and _is_view(value):
-            base: Any = value.base
-            distance = memory.address(value) - memory.address(base)
-            return np.ndarray, (value.shape, value.dtype, base, distance, value.strides)
         return NotImplemented if value is owner else super().reducer_override(value)
 
 

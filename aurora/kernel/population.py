@@ -1,12 +1,14 @@
 """The LPs of one sort that a lease holds."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from aurora.kernel import memory
+from aurora.kernel import memory, native
+from aurora.kernel.faults import BrokenRule, Failed, Fault
 from aurora.kernel.program import Program, Sort
 from aurora.kernel.shapes import Shape
 from aurora.model.model import Group
@@ -26,6 +28,26 @@ class Population(ABC):
         for group, (low, high) in zip(self.sort.groups, self.ids.searchsorted(edges).tolist(), strict=True):
             if high > low:
                 yield group, slice(low, high), self.ids[low:high] - group.ids.start
+
+    def seed(self, kernel: int, ids: np.ndarray) -> None:
+        """Put the random streams of some LPs at their beginning."""
+        seed = hashlib.sha256(self.program.settings.seed.encode()).digest()
+        native.core().seed_streams(
+            kernel, memory.address(ids), len(ids), *np.frombuffer(seed, "<i8")[:2].tolist()
+        )
+
+    def first_unpicklable(self) -> Fault | None:
+        try:
+            for first in range(0, len(self.ids), 1024):
+                self.save(np.arange(first, min(first + 1024, len(self.ids))))
+        except Failed as failure:
+            failure.fault.is_from_travel = False
+            return failure.fault
+        return None
+
+    def bind_window(self, entry: Any) -> None:
+        """Point an entry at a plugin's app_run."""
+        raise BrokenRule("it is not a plugin, so it cannot take a plugin's message")
 
     @abstractmethod
     def fill(self) -> None:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aurora.kernel import libraries
 from aurora.kernel.fields import Row, row_of
 from aurora.kernel.links import gather_links
 from aurora.kernel.shapes import Shapes, is_named_tuple
 from aurora.model.model import Group, Model
+from aurora.model.native import NativePlugin
 from aurora.model.reach import Reach
 from aurora.model.spec import Spec
 from aurora.model.values import Constants, Each, has_identity, is_constant
@@ -69,9 +71,13 @@ class Sort:
 
 
 class Program:
+    # Stored runs may hold a program from before there were input files.
+    files: dict[str, bytes] = {}
+
     def __init__(self, model: Model, settings: Settings) -> None:
         self.settings = settings
         self.size = model.size
+        self.files = dict(model.files)
         self.links = gather_links(model)
         self.lookahead = self.links.least if self.links else model.lookahead
 
@@ -88,12 +94,30 @@ class Program:
                 self.constants.add(value)
         self.shapes = Shapes(filter(is_named_tuple, self.constants.values))
 
-        sorts: dict[tuple[type, Row | None], Sort] = {}
+        sorts: dict[tuple[object, Row | None], Sort] = {}
         for group in model.groups:
             is_compiled = group.spec.compiled and settings.compile
             row = row_of(group, self.constants, self.shapes) if is_compiled else None
-            sorts.setdefault((group.spec.cls, row), Sort(group.spec, row, [])).groups.append(group)
+            code = group.spec.native or group.spec.cls
+            sorts.setdefault((code, row), Sort(group.spec, row, [])).groups.append(group)
         self.sorts = list(sorts.values())
+
+    def _natives(self) -> list[NativePlugin]:
+        return [sort.spec.native for sort in self.sorts if sort.spec.native]
+
+    @property
+    def platforms(self) -> list[str] | None:
+        """The systems for which every native plugin has a library; None if any system will do."""
+        if not (natives := self._natives()):
+            return None
+        return [
+            system for system in natives[0].libraries if all(each.library_for(system) for each in natives)
+        ]
+
+    def load_libraries(self) -> None:
+        """Raises ImportError if this machine cannot run the native plugins."""
+        for plugin in self._natives():
+            libraries.load(plugin)
 
     def sort_of(self) -> np.ndarray:
         """The index of each LP's sort."""
@@ -107,7 +131,7 @@ class Program:
         return next(sort.spec for sort in self.sorts if any(lp in group.ids for group in sort.groups))
 
     def identity(self) -> str:
-        """A hash of all that decides the result: the code, the first values, the links and the settings."""
+        """A hash of all that decides the result: the code, first values, links, files and settings."""
         reach = Reach(self.constants.values)
         digest = hashlib.sha256(reach.fingerprint().encode())
         code = Constants(value for value in reach.values if callable(value))
@@ -122,6 +146,10 @@ class Program:
         ):
             parts += [group.spec.name, group.ids]
             parts += [value.values if isinstance(value, Each) else value for value in group.values.values()]
+        files = sorted(self.files.items())
+        for plugin in self._natives():
+            files += sorted((system, file.data) for system, file in plugin.libraries.items())
+        parts += [(name, hashlib.sha256(data).digest()) for name, data in files]
         for part in parts:
             digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
         return digest.hexdigest()

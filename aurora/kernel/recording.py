@@ -10,7 +10,15 @@ import msgspec
 import numpy as np
 
 from aurora.kernel import memory, native, shapes, symbols
-from aurora.kernel.layout import BUFFER_SIZE, COUNT_SHIFT, GENERATION_SHIFT, LIMBS, PRIORITY_BIAS, Buffer
+from aurora.kernel.layout import (
+    BUFFER_SIZE,
+    COUNT_SHIFT,
+    GENERATION_SHIFT,
+    LIMBS,
+    MUTED,
+    PRIORITY_BIAS,
+    Buffer,
+)
 from aurora.kernel.structs import c_type
 from aurora.kernel.tables import TRACE, Table
 
@@ -48,6 +56,8 @@ class Recorder:
 
     def record(self, table: Table, row: tuple[Any, ...]) -> None:
         values = table.convert(row)
+        if self._kernel.phase == MUTED:
+            return
         kernel = ctypes.addressof(self._kernel)
         if table.is_numeric:
             is_float = np.array([isinstance(value, float) for value in values], np.int64)

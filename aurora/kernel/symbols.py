@@ -6,7 +6,7 @@ A number means something only in this process. Whatever leaves it carries the te
 import threading
 
 from aurora.kernel import shapes
-from aurora.kernel.layout import INLINE_BYTES, KIND_MASK, PICKLED, SPILLED
+from aurora.kernel.layout import INLINE_BYTES, KIND_MASK, LONG_MESSAGE, PICKLED, SPILLED
 
 
 class Symbols:
@@ -23,7 +23,15 @@ class Symbols:
             return self._numbers[text]
 
 
-KINDS = Symbols("on_start", "on_finish", shapes.to_text(shapes.NONE), "pickled")
+KINDS = Symbols(
+    "on_start",
+    "on_finish",
+    shapes.to_text(shapes.NONE),
+    "pickled",
+    "own event",
+    "short message",
+    "long message",
+)
 TABLES = Symbols()
 STATISTICS = Symbols()
 TALLY, LEVEL = "tally ", "level "
@@ -34,8 +42,8 @@ def kind(text: str) -> int:
     number = KINDS.number(text)
     if number > KIND_MASK:
         raise OverflowError(f"one process can tell at most {KIND_MASK:,} shapes of payload apart")
-    if number <= PICKLED:
-        return number | SPILLED if number == PICKLED else number
+    if number <= LONG_MESSAGE:
+        return number | SPILLED if number in (PICKLED, LONG_MESSAGE) else number
     return number | SPILLED if 8 * len(shapes.leaves(shapes.from_text(text))) > INLINE_BYTES else number
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import os
 import sys
 import typing
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from aurora.model.errors import ModelError
 from aurora.model.lp import LP, Fifo
+from aurora.model.native import File, NativePlugin
+from aurora.model.plugin import PDESPlugin
 from aurora.model.spec import RESERVED, Spec, inspect_class
 from aurora.model.values import Constants, Each, Pickled, is_shared
 
@@ -46,22 +49,42 @@ class Model:
         self.groups: list[Group] = []
         self.connections: list[Connection] = []
         self.constants = Constants()
-        self._specs: dict[type[LP], Spec] = {}
+        self.files: dict[str, bytes] = {}
+        self._specs: dict[object, Spec] = {}
 
     def __repr__(self) -> str:
         links = sum(len(connection.sources) for connection in self.connections)
         return f"<aurora.Model of {self.size:,} LPs and {links:,} links, lookahead {self.lookahead:g}>"
 
-    def add(self, cls: type[LP], count: int = 1, /, **fields: Any) -> range:
-        """Add `count` LPs of a class, with first values for its fields, and return their ids."""
+    def add(self, cls: type[LP | PDESPlugin] | NativePlugin, count: int = 1, /, **fields: Any) -> range:
+        """Add `count` LPs or plugin units, with first values for their fields, and return their ids."""
         if not isinstance(count, int | np.integer):
             raise TypeError(f"the count of LPs must be a whole number, not {count!r:.60}")
         count = int(count)
         if not 0 <= count <= MOST_LPS - self.size:
             raise ValueError(f"cannot add {count:,} LPs: a model holds from 0 to {MOST_LPS:,}")
         spec = self._specs.get(cls) or inspect_class(cls, sys._getframe(1).f_locals)
+        if spec.native:
+            values = {name: _as_text(value, count, spec, name) for name, value in fields.items()}
+        else:
+            values = self._first_values(spec, count, fields)
+        ids = range(self.size, self.size + count)
+        self._specs[cls] = spec
+        self.size += count
+        if ids:
+            self.groups.append(Group(spec, ids, values))
+        return ids
+
+    def attach(self, *paths: str | os.PathLike[str]) -> None:
+        """Read input files, which travel with the model. Plugins find them in client.input_files."""
+        for file in map(File.read, paths):
+            if file.name in self.files:
+                raise ModelError(f"two input files are named {file.name}; plugins find them by base name")
+            self.files[file.name] = file.data
+
+    def _first_values(self, spec: Spec, count: int, fields: dict[str, Any]) -> dict[str, Any]:
         for name in fields.keys() - spec.fields.keys():
-            if name in RESERVED:
+            if name in RESERVED and not spec.is_plugin:
                 raise ModelError(f"{spec.name}.{name} takes a name that aurora.LP reserves; rename it")
             close = difflib.get_close_matches(name, spec.fields, 1)
             hint = f"did you mean {close[0]}?" if close else f"declare it in the class, as in `{name}: float`"
@@ -69,15 +92,10 @@ class Model:
 
         values = {}
         for name, annotation in spec.fields.items():
-            value = fields[name] if name in fields else _default(cls, name, annotation)
+            value = fields[name] if name in fields else _default(spec.cls, name, annotation)
             if value is not inspect.Parameter.empty:
                 values[name] = self._keep_all(value, count, spec, name)
-        ids = range(self.size, self.size + count)
-        self._specs[cls] = spec
-        self.size += count
-        if ids:
-            self.groups.append(Group(spec, ids, values))
-        return ids
+        return values
 
     def connect(self, a: ArrayLike, b: ArrayLike, lookahead: ArrayLike | None = None) -> None:
         """Add one-way links from `a` to `b`. The arguments broadcast together, as in NumPy."""
@@ -103,8 +121,7 @@ class Model:
     def _keep_all(self, value: Any, count: int, spec: Spec, name: str) -> Any:
         if not isinstance(value, Each):
             return self._keep(value, spec, name)
-        if len(value.values) != count:
-            raise ModelError(f"{spec.name}.{name} has {len(value.values):,} values for {count:,} LPs")
+        _check_count(value, count, spec, name)
         if isinstance(value.values, np.ndarray):
             widen = spec.fields[name] is float and value.values.ndim == 1
             return Each(value.values.astype(float)) if widen else value
@@ -137,7 +154,19 @@ class Model:
             raise ModelError(f"{spec.name}.{name} cannot be copied to each LP: {error}") from error
 
 
-def _default(cls: type[LP], name: str, annotation: Any) -> Any:
+def _check_count(value: Each, count: int, spec: Spec, name: str) -> None:
+    if len(value.values) != count:
+        raise ModelError(f"{spec.name}.{name} has {len(value.values):,} values for {count:,} LPs")
+
+
+def _as_text(value: Any, count: int, spec: Spec, name: str) -> str | Each:
+    if not isinstance(value, Each):
+        return str(value)
+    _check_count(value, count, spec, name)
+    return Each([str(one) for one in value.values])
+
+
+def _default(cls: type, name: str, annotation: Any) -> Any:
     is_fifo = (typing.get_origin(annotation) or annotation) is Fifo
     return inspect.getattr_static(cls, name, Fifo() if is_fifo else inspect.Parameter.empty)
 

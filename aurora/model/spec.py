@@ -1,4 +1,4 @@
-"""What an LP class declares: its fields and its handlers.
+"""What an LP class or a plugin declares: its fields and its handlers.
 
 Annotations are resolved once, where the model is built. A class that travels by value leaves
 behind the names that only its annotations use.
@@ -17,6 +17,8 @@ from typing import Any
 
 from aurora.model.errors import ModelError
 from aurora.model.lp import LP
+from aurora.model.native import NativePlugin
+from aurora.model.plugin import PDESPlugin, packs_itself
 
 RESERVED = frozenset(name for name in dir(LP) if not name.startswith("__"))
 HOOKS = ("on_start", "on_finish")
@@ -31,17 +33,34 @@ class Handler:
     accepts: tuple[Any, ...] = ()
 
 
+_PLUGIN_HOOKS = {
+    hook: Handler(method.__name__, method, False)
+    for hook, method in zip(HOOKS, (PDESPlugin.app_initialize, PDESPlugin.app_uninitialize), strict=True)
+}
+
+
 @dataclass(frozen=True)
 class Spec:
-    cls: type[LP]
+    cls: type[Any]
     compiled: bool
     fields: dict[str, Any]
     hooks: dict[str, Handler]
     handlers: list[Handler]
+    native: NativePlugin | None = None
 
     @property
     def name(self) -> str:
-        return self.cls.__name__
+        return self.native.name if self.native else self.cls.__name__
+
+    @property
+    def is_plugin(self) -> bool:
+        return issubclass(self.cls, PDESPlugin)
+
+    def place_of_app_run(self) -> tuple[str, int] | tuple[None, None]:
+        """Its file and line, if this is a Python plugin."""
+        is_python = self.is_plugin and not self.native
+        code = getattr(inspect.unwrap(self.cls.app_run), "__code__", None) if is_python else None
+        return (code.co_filename, code.co_firstlineno) if code else (None, None)
 
     def handler_for(self, payload: object) -> Handler | None:
         """The handler whose annotation fits the payload most closely."""
@@ -85,12 +104,15 @@ def _options(annotation: Any) -> tuple[Any, ...]:
     return (type(None) if annotation is None else annotation,)
 
 
-def inspect_class(cls: type[LP], nearby: Mapping[str, Any]) -> Spec:
-    """Read and check an LP class. `nearby` holds local names that its annotations may use."""
+def inspect_class(cls: type[LP | PDESPlugin] | NativePlugin, nearby: Mapping[str, Any]) -> Spec:
+    """Read and check what model.add is given. `nearby` holds local names that its annotations may use."""
+    if isinstance(cls, NativePlugin):
+        return Spec(PDESPlugin, False, {}, _PLUGIN_HOOKS, [], cls)
+    if isinstance(cls, type) and issubclass(cls, PDESPlugin):
+        return _inspect_plugin(cls, nearby)
     if not (isinstance(cls, type) and issubclass(cls, LP)) or cls is LP:
-        raise TypeError(f"model.add() needs a subclass of aurora.LP, not {cls!r}")
+        raise TypeError(f"model.add() needs a subclass of aurora.LP or aurora.PDESPlugin, not {cls!r}")
     own = [base for base in reversed(cls.__mro__) if base not in LP.__mro__]
-    fields = {}
     for base in own:
         for name in RESERVED.intersection([*inspect.get_annotations(base), *vars(base)]):
             raise ModelError(f"{cls.__name__}.{name} takes a name that aurora.LP reserves; rename it")
@@ -99,10 +121,8 @@ def inspect_class(cls: type[LP], nearby: Mapping[str, Any]) -> Spec:
                 f"{base.__name__} has __init__ or __slots__, but Aurora makes the LPs itself: "
                 "declare annotated fields, and do any other set-up in on_start"
             )
-        for name, hint in annotations_of(base, nearby).items():
-            if (typing.get_origin(hint) or hint) is not typing.ClassVar:
-                fields[name] = hint
 
+    fields = _fields(own, nearby)
     found = {handler.name: handler for handler in _handlers(cls, fields, nearby)}
     hooks = {name: found.pop(name) for name in HOOKS if name in found}
     _warn_of_slips(cls, fields, list(found))
@@ -118,7 +138,30 @@ def inspect_class(cls: type[LP], nearby: Mapping[str, Any]) -> Spec:
     return Spec(cls, "__compiled__" in vars(cls), fields, hooks, list(found.values()))
 
 
-def _warn_of_slips(cls: type[LP], fields: dict[str, Any], handlers: list[str]) -> None:
+def _inspect_plugin(cls: type[PDESPlugin], nearby: Mapping[str, Any]) -> Spec:
+    name, own = cls.__name__, [base for base in reversed(cls.__mro__) if base not in PDESPlugin.__mro__]
+    fields = _fields(own, nearby)
+    if cls.app_run is PDESPlugin.app_run:
+        raise ModelError(f"{name} must define app_run")
+    if packs_itself(cls) == (cls.app_unpack_state is PDESPlugin.app_unpack_state):
+        raise ModelError(f"{name} must define both app_pack_state and app_unpack_state, or neither")
+    if "client" in fields or any("client" in vars(base) for base in own):
+        raise ModelError(f"{name}.client takes a name that aurora.PDESPlugin reserves; rename it")
+    if not packs_itself(cls) and (not cls.__dictoffset__ or any(vars(base).get("__slots__") for base in own)):
+        raise ModelError(f"{name} has __slots__, so it must define app_pack_state and app_unpack_state")
+    for hook in ("app_initialize", "app_run", "app_uninitialize"):
+        if inspect.isgeneratorfunction(getattr(cls, hook)) or inspect.iscoroutinefunction(getattr(cls, hook)):
+            raise ModelError(f"{name}.{hook} yields or awaits, but a hook runs to its end")
+    _warn_of_slips(cls, fields, [])
+    return Spec(cls, False, fields, _PLUGIN_HOOKS, [])
+
+
+def _fields(bases: list[type], nearby: Mapping[str, Any]) -> dict[str, Any]:
+    hints = (item for base in bases for item in annotations_of(base, nearby).items())
+    return {name: hint for name, hint in hints if (typing.get_origin(hint) or hint) is not typing.ClassVar}
+
+
+def _warn_of_slips(cls: type, fields: dict[str, Any], handlers: list[str]) -> None:
     """Both are legal, and both are almost always mistakes."""
     for name, value in vars(cls).items():
         if (

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 import types
 import weakref
 from collections.abc import Iterable
@@ -149,6 +150,35 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (number := self.constants.number(value)) is not None:
             return constant, (number,)
         return super().reducer_override(value) if callable(value) else NotImplemented
+
+
+def state_of(owner: Any) -> Any:
+    cls: Any = type(owner)
+    return vars(owner) if cls.__getstate__ is object.__getstate__ else owner.__getstate__()
+
+
+def set_state(owner: Any, state: Any) -> None:
+    if hasattr(type(owner), "__setstate__"):
+        owner.__setstate__(state)
+    else:
+        for name, value in (state or {}).items():
+            # Names from a pickle are not interned, which would slow every later access.
+            object.__setattr__(owner, sys.intern(name), value)
+
+
+def _is_view(array: np.ndarray) -> bool:
+    """Whether it must go on sharing another array's memory, which NumPy's own pickling would end."""
+    base = array.base
+    return type(base) is np.ndarray and base.flags.forc and array.size > 0 and not array.dtype.hasobject
+
+
+class StatePickler(Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if type(value) is np.ndarray and _is_view(value):
+            base: Any = value.base
+            distance = value.ctypes.data - base.ctypes.data
+            return np.ndarray, (value.shape, value.dtype, base, distance, value.strides)
+        return super().reducer_override(value)
 
 
 class Unpickler(pickle.Unpickler):

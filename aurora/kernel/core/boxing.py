@@ -19,6 +19,23 @@ from aurora.kernel.layout import (
 
 
 @native
+def as_int(kernel: Kernel, value: int) -> int:
+    """Converts unless an earlier argument has failed to."""
+    number = 0 if kernel.mistyped else cpython.PyLong_AsLongLong(value)
+    if number == -1 and cpython.PyErr_Occurred():
+        kernel.mistyped = 1
+    return number
+
+
+@native
+def as_float(kernel: Kernel, value: int) -> float:
+    number = 0.0 if kernel.mistyped else cpython.PyFloat_AsDouble(value)
+    if number == -1.0 and cpython.PyErr_Occurred():
+        kernel.mistyped = 1
+    return number
+
+
+@native
 def flatten(kernel: Kernel, value: int, depth: int) -> bool:
     """Append a value's numbers to the kernel's words, and hash its types into the signature."""
     cls, known = class_of(value), python()

@@ -1,22 +1,24 @@
-"""The methods of plain LPs and their generators, as CPython builtins that enter the core directly.
+"""The methods of plain LPs, generators and clients, as CPython builtins that enter the core directly.
 
 Whatever has been seen before is looked up in `kernel.known`. Anything else goes to the engine's
 `learn`, which answers in the same form.
 """
 
 from aurora.kernel.core import cpython, draws
-from aurora.kernel.core.boxing import call_with, recognise
+from aurora.kernel.core.boxing import as_float, as_int, call_with, recognise
+from aurora.kernel.core.client import CAN_RUN, perform_call
 from aurora.kernel.core.cpython import python
 from aurora.kernel.core.language import address, export, native, pointer_to
 from aurora.kernel.core.machine import as_words, bits_of
 from aurora.kernel.core.observing import level, record, tally
+from aurora.kernel.core.plugins import window_end
 from aurora.kernel.core.sending import cancel, schedule, stop
-from aurora.kernel.layout import BUILTINS, CACHE_LINE, IDLE, NOTHING, SPILLED, Kernel, Signature
+from aurora.kernel.layout import CACHE_LINE, IDLE, NOTHING, SPILLED, Kernel, Signature
 from aurora.kernel.structs import Ptr
 
 SEND, SEND_AT, CANCEL, RECORD, TALLY, LEVEL, STOP = range(7)
 RANDOM, INTEGERS, UNIFORM, EXPONENTIAL, NORMAL, LOGNORMAL, TRIANGULAR, GAMMA, POISSON, BINOMIAL = range(
-    7, len(BUILTINS)
+    7, CAN_RUN
 )
 
 as_kernel = pointer_to(Kernel)
@@ -124,23 +126,6 @@ def observe(kernel: Kernel, which: int, name: int, value: float) -> bool:
 
 
 @native
-def as_int(kernel: Kernel, value: int) -> int:
-    """Converts unless an earlier argument has failed to."""
-    number = 0 if kernel.mistyped else cpython.PyLong_AsLongLong(value)
-    if number == -1 and cpython.PyErr_Occurred():
-        kernel.mistyped = 1
-    return number
-
-
-@native
-def as_float(kernel: Kernel, value: int) -> float:
-    number = 0.0 if kernel.mistyped else cpython.PyFloat_AsDouble(value)
-    if number == -1.0 and cpython.PyErr_Occurred():
-        kernel.mistyped = 1
-    return number
-
-
-@native
 def draw_float(kernel: Kernel, which: int, count: int, given: Ptr[int]) -> float:
     a = as_float(kernel, given[0]) if count > 0 else 0.0
     b = as_float(kernel, given[1]) if count > 1 else 0.0
@@ -211,7 +196,10 @@ def builtin(owner: int, given: Ptr[int], count: int, keywords: int, which: int) 
         bound = kernel.bound
         if not bind(signature, bound, given, count, keywords):
             return cpython.PyObject_Vectorcall(signature.misuse, address(given), count, keywords)
-    result = perform(kernel, which, signature.count, bound)
+    if which >= CAN_RUN:
+        result = perform_call(kernel, which, bound)
+    else:
+        result = perform(kernel, which, signature.count, bound)
     if kernel.mistyped == 0 and kernel.rule == 0:
         return result
     cpython.Py_DecRef(result)
@@ -219,6 +207,12 @@ def builtin(owner: int, given: Ptr[int], count: int, keywords: int, which: int) 
         kernel.mistyped = 0
         return 0
     return cpython.PyObject_Vectorcall(kernel.complain, 0, 0, 0)
+
+
+@export
+def get_window_end(owner: int, closure: int) -> int:
+    kernel = running_kernel(owner)
+    return cpython.PyFloat_FromDouble(window_end(kernel)) if address(kernel) else 0
 
 
 @export

@@ -16,7 +16,7 @@ from aurora.kernel.core.machine import (
     slot,
 )
 from aurora.kernel.core.rules import broken
-from aurora.kernel.layout import BUFFER_SIZE, CELL_SIZE, LIMBS, Buffer, Cell, Kernel, Rule
+from aurora.kernel.layout import BUFFER_SIZE, CELL_SIZE, LIMBS, MUTED, Buffer, Cell, Kernel, Rule
 from aurora.kernel.structs import Ptr
 
 as_buffer = pointer_to(Buffer)
@@ -32,6 +32,8 @@ def fold(kernel: Kernel, value: int) -> None:
 @export
 def record(kernel: Kernel, table: int, words: Ptr[int], is_float: Ptr[int], count: int) -> int:
     """Append a row of numbers, after its time and its LP."""
+    if kernel.phase == MUTED:
+        return 0
     size = 8 * (count + 2)
     at = extend(as_buffer(slot(kernel.tables, table, BUFFER_SIZE)), size)
     kernel.record_bytes += size
@@ -80,6 +82,8 @@ def take_cells(kernel: Kernel, saved: Cell, count: int) -> None:
 def tally(kernel: Kernel, name: int, x: float) -> int:
     if not math.isfinite(x):
         return broken(kernel, Rule.NOT_FINITE, 0, x, 0.0)
+    if kernel.phase == MUTED:
+        return 0
     cell = cell_of(kernel, kernel.event.target, name)
     if kernel.event.time >= kernel.warmup:
         deviation = x - cell.b
@@ -107,6 +111,8 @@ def add_exactly(limbs: Ptr[int], x: float) -> None:
 def level(kernel: Kernel, name: int, value: float) -> int:
     if not math.isfinite(value):
         return broken(kernel, Rule.NOT_FINITE, 0, value, 0.0)
+    if kernel.phase == MUTED:
+        return 0
     size = kernel.cells.size
     cell = cell_of(kernel, kernel.event.target, name)
     now = max(kernel.event.time, kernel.warmup)

@@ -8,5 +8,7 @@ from aurora.kernel.layout import Kernel
 @native
 def broken(kernel: Kernel, rule: int, culprit: int, given: float, wanted: float) -> int:
     seldom()
-    kernel.rule, kernel.culprit, kernel.given, kernel.wanted = rule, culprit, given, wanted
+    # C code runs on after its first mistake.
+    if kernel.rule == 0:
+        kernel.rule, kernel.culprit, kernel.given, kernel.wanted = rule, culprit, given, wanted
     return 0

@@ -12,6 +12,7 @@ from aurora.kernel.layout import (
     GENERATION_SHIFT,
     LAST_RANK,
     MOST_GENERATIONS,
+    MUTED,
     PRIORITY_BIAS,
     Kernel,
     Rule,
@@ -38,8 +39,8 @@ def schedule(
     kernel: Kernel, to: int, when: float, is_delay: bool, priority: int, kind: int, first: int, second: int
 ) -> int:
     now, sender = kernel.event.time, kernel.event.target
-    if kernel.phase == FINISHING:
-        return broken(kernel, Rule.SEND_AT_FINISH, to, 0.0, 0.0)
+    if kernel.phase >= FINISHING:
+        return 0 if kernel.phase == MUTED else broken(kernel, Rule.SEND_AT_FINISH, to, 0.0, 0.0)
     if not below(to, kernel.size):
         return broken(kernel, Rule.UNKNOWN_RECEIVER, to, 0.0, kernel.size)
     least = 0.0 if to == sender else kernel.lookahead
@@ -91,7 +92,7 @@ def send_at(kernel: Kernel, to: int, time: float, priority: int, kind: int, firs
 
 @export
 def cancel(kernel: Kernel, handle: int) -> int:
-    if handle == 0:
+    if handle == 0 or kernel.phase == MUTED:
         return 0
     count = (handle >> 1) - 1
     if handle & 1 or not 0 <= count < kernel.lp.sends:
@@ -110,6 +111,8 @@ def cancel(kernel: Kernel, handle: int) -> int:
 
 @export
 def stop(kernel: Kernel) -> int:
+    if kernel.phase == MUTED:
+        return 0
     kernel.stop = kernel.event.time
     if kernel.stop < kernel.horizon_time:
         kernel.horizon_time, kernel.horizon_rank = kernel.stop, LAST_RANK
