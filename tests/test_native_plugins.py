@@ -56,7 +56,8 @@ static void run(aurora_client *c, void *state) {
         }
         AURORA_LEVEL(c, "due", self->count);
         aurora_inc_event_counter(c, 1);
-        aurora_set_next_event_time(c, self->count ? fmax(self->due[self->count - 1], aurora_now(c)) : INFINITY);
+        time = self->count ? self->due[self->count - 1] : INFINITY;
+        aurora_set_next_event_time(c, fmax(time, aurora_now(c)));
     }
 }
 

@@ -20,6 +20,7 @@ from simulated import Grid
 import aurora
 from aurora import Deserializer, ModelError, Serializer
 from aurora.grid.request import check
+from aurora.host.simulator import Weather
 from aurora.kernel.engine import Engine
 from aurora.kernel.partition import blocks
 from aurora.protocol.messages import NEVER
@@ -84,13 +85,14 @@ class PackedShop(Shop):
 
 
 def on_a_shaky_grid(model, **arguments):
-    grid = Grid(3)
+    grid, leases = Grid(3, weather=Weather(0.05)), []
+    grid.simulator.eavesdrop = lambda _, __, sent: leases.append(getattr(sent.message, "lease", None))
     task = grid.submit(model, workers=3, units=5, **arguments)
     grid.simulator.run(lambda: grid.progress and grid.progress[-1].time > arguments["until"] / 2)
-    grid.run_for(0.1)
     grid.lose_client("client0")
     result = grid.wait(task)
-    assert result.stats["leases_lost"] == 1 and result.stats["cuts"] > 1
+    assert result.stats["leases_lost"] == 1
+    assert any(getattr(lease, "states", None) for lease in leases), "no unit was restored"
     return result
 
 

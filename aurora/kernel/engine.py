@@ -78,17 +78,18 @@ class Engine:
             memory.address(self._where),
             memory.address(self._routes if any(holders) else None),
         )
-        is_plain = any(sort.row is None and not sort.spec.native for sort in program.sorts)
+        is_plain = any(sort.row is None for sort in program.sorts)
         self._populate(Bridge(program, block, kernel, self._recorder) if is_plain else None)
         self._entries = memory.array_of(Entry, 0)
         self._stage = work.STARTING
         self._restored_sends = 0
         self._members: list[dict[int, np.ndarray]] | None = None
 
-        # Without plain LPs no event calls Python, so other threads may run meanwhile.
+        # Where nothing calls Python, other threads may run meanwhile.
+        has_python_events = any(sort.row is None and not sort.spec.native for sort in program.sorts)
         self._advance, self._visit = (
             native.function(self._core.addresses[name], self._core.prototypes[name], hold_gil=holds)
-            for name, holds in (("advance", is_plain), ("visit", is_plain or program.platforms is not None))
+            for name, holds in (("advance", has_python_events), ("visit", is_plain))
         )
         # NumPy's narrow integers wrap where compiled code does not, which must not pass unseen.
         is_imitating = any(sort.row is None and sort.spec.compiled for sort in program.sorts)
@@ -100,11 +101,10 @@ class Engine:
         for index, sort in enumerate(program.sorts):
             ids = self._ids[sort_of == index]
             population: Population
-            if sort.spec.native:
-                population = NativePopulation(program, sort, ids, self._kernel, sort.spec.native)
-            elif sort.row is None:
+            if sort.row is None:
                 assert bridge is not None
-                kind = PythonPopulation if sort.spec.is_plugin else PlainPopulation
+                plugins = NativePopulation if sort.spec.native else PythonPopulation
+                kind = plugins if sort.spec.is_plugin else PlainPopulation
                 population = kind(program, sort, ids, bridge)
             else:
                 population = compiled.CompiledPopulation(program, sort, ids, sort.row)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aurora.kernel import libraries, memory, native, shapes, symbols
+from aurora.kernel.bridge import Bridge
 from aurora.kernel.faults import BrokenRule, Failed, Fault, take_broken_rule
 from aurora.kernel.layout import STATE_OFFSET, Rule
 from aurora.kernel.plugins import PluginPopulation
@@ -66,11 +67,10 @@ def _fail(message: str) -> int:
 
 
 class NativePopulation(PluginPopulation):
-    def __init__(
-        self, program: Program, sort: Sort, ids: np.ndarray, kernel: Any, plugin: NativePlugin
-    ) -> None:
-        self._definition = _choose(plugin)
-        super().__init__(program, sort, ids, kernel, self._definition.state_size)
+    def __init__(self, program: Program, sort: Sort, ids: np.ndarray, bridge: Bridge) -> None:
+        assert sort.spec.native
+        self._definition = _choose(sort.spec.native)
+        super().__init__(program, sort, ids, bridge, self._definition.state_size)
         self._agendas["object"] = id(None)
         self._states = self.rows[:, STATE_OFFSET : STATE_OFFSET + self._definition.state_size]
         self._live: set[int] = set()
@@ -89,7 +89,7 @@ class NativePopulation(PluginPopulation):
             program.size,
             settings.start,
             settings.until,
-            ctypes.addressof(kernel),
+            ctypes.addressof(self._kernel),
             calls,
             _LookUp(self._look_up),
         )

@@ -28,10 +28,14 @@ from aurora.model.values import Each
 class PluginPopulation(Population):
     """What Python and native plugins share. Only windows are hot, so the other hooks go through here."""
 
-    def __init__(self, program: Program, sort: Sort, ids: np.ndarray, kernel: Any, state_size: int) -> None:
+    def __init__(
+        self, program: Program, sort: Sort, ids: np.ndarray, bridge: Bridge, state_size: int
+    ) -> None:
         super().__init__(program, sort, ids, STATE_OFFSET + -(-state_size // 16) * 16)
         self.state_bytes = 0
-        self._kernel, self._core = kernel, native.core()
+        # The core points into it.
+        self._bridge = bridge
+        self._kernel, self._core = bridge.kernel, native.core()
         self._agendas = self.rows[:, HEADER_SIZE : HEADER_SIZE + size_of(Agenda)].view(c_type(Agenda))[:, 0]
         self._index_of = {unit: index for index, unit in enumerate(ids.tolist())}
         self._origins = [(group, at) for group, _, positions in self.spans() for at in positions.tolist()]
@@ -132,9 +136,7 @@ class PluginPopulation(Population):
 
 class PythonPopulation(PluginPopulation):
     def __init__(self, program: Program, sort: Sort, ids: np.ndarray, bridge: Bridge) -> None:
-        super().__init__(program, sort, ids, bridge.kernel, 0)
-        # The core points into it.
-        self._bridge = bridge
+        super().__init__(program, sort, ids, bridge, 0)
         self._cls: Any = sort.spec.cls
         self._run = self._cls.app_run
         self._plugins = [object.__new__(self._cls) for _ in ids]
