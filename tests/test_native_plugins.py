@@ -123,6 +123,15 @@ class Desk(aurora.PDESPlugin):
             client.set_next_event_time(max(self.due[-1], client.now) if self.due else None)
 
 
+class Relay(aurora.PDESPlugin):
+    def app_run(self):
+        client = self.client
+        has_message = client.get_next_message_timestamp() is not None
+        data = client.get_next_message().data if has_message else bytes(8)
+        client.send_message((client.unit + 1) % client.units, client.now + 1, data)
+        client.inc_event_counter(has_message)
+
+
 def build(folder, source, compiler="cc"):
     file = folder / ("trial.c" if compiler == "cc" else "trial.cpp")
     file.write_text(source)
@@ -153,6 +162,14 @@ def test_the_c_ring_equals_the_python_ring(libring):
     assert rows(result, "Seen") == [(20.0, unit, 19, 190) for unit in range(6)]
     assert answer(result) == answer(aurora.run(single(ring.Ring, 6), until=20.0, workers=0))
     assert totals(model, [5.0], until=20.0) == (6 * 19, 6 * 20, 6 * 16)
+
+
+def test_leases_may_hold_different_plugins(libring):
+    model = single(aurora.native_plugin({detected(): libring}), 3)
+    model.add(Relay, 4)
+    result = on_a_shaky_grid(model, **RUN)
+    assert result.events == 7 * 119
+    assert answer(result) == answer(aurora.run(model, workers=0, **RUN))
 
 
 @pytest.mark.parametrize("name", ["Raw", "Held"])

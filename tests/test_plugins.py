@@ -134,7 +134,7 @@ def test_totals_do_not_depend_on_moves(cls):
 @pytest.mark.parametrize(("units", "until"), [(1, 4.0), (5, 10.0), (8, 2.5)])
 def test_the_rings_totals(units, until):
     steps = math.ceil(until) - 1
-    expected = (units * steps, units * (steps + 1), 18 * units)
+    expected = (units * steps, units * (steps + 1), 19 * units)
     assert totals(single(ring.Ring, units), [2.0], until=until) == expected
 
 
@@ -353,6 +353,13 @@ def test_special_values_come_back(value):
     assert not isinstance(back, np.ndarray) or back.flags.writeable
 
 
+def test_a_deep_value_comes_back():
+    value = ()
+    for _ in range(220):
+        value = (value,)
+    assert Deserializer((Serializer() << value).export()).read() == value
+
+
 def test_a_large_value_comes_back():
     data = bytes(101 << 20)
     assert Deserializer((Serializer() << data).export()).read() == data
@@ -366,7 +373,7 @@ def test_what_cannot_come_back_is_refused():
     loop.append(loop)
     with pytest.raises(ValueError, match="holds itself"):
         Serializer() << loop
-    for data in (b"\xc1", (Serializer() << 1 << [1, 2]).export()[:-1]):
+    for data in (b"\xc1", b"\x01", (Serializer() << 1 << [1, 2]).export()[:-1]):
         with pytest.raises(ValueError, match="cut short"):
             Deserializer(data)
     reader = Deserializer((Serializer() << None).export())

@@ -105,8 +105,9 @@ static inline void aurora_set_next_event_time(aurora_client *c, double time) {
 static inline void aurora_inc_event_counter(aurora_client *c, int64_t n) {
     c->inc_event_counter(c->kernel, n);
 }
-static inline void aurora_send_message(aurora_client *c, int64_t to, double time, const void *data, size_t n) {
-    c->send_message(c->kernel, to, time, data, (int64_t)n);
+static inline void aurora_send_message(aurora_client *c, int64_t to, double time, const void *data,
+                                       size_t size) {
+    c->send_message(c->kernel, to, time, data, (int64_t)size);
 }
 /* In the pack hook: append to the packed state. */
 static inline void aurora_write_state(aurora_client *c, const void *data, size_t size) {
@@ -120,7 +121,9 @@ static inline int64_t aurora_integers(aurora_client *c, int64_t low, int64_t hig
 static inline double aurora_uniform(aurora_client *c, double low, double high) {
     return c->uniform(c->kernel, low, high);
 }
-static inline double aurora_exponential(aurora_client *c, double mean) { return c->exponential(c->kernel, mean); }
+static inline double aurora_exponential(aurora_client *c, double mean) {
+    return c->exponential(c->kernel, mean);
+}
 static inline double aurora_normal(aurora_client *c, double mean, double deviation) {
     return c->normal(c->kernel, mean, deviation);
 }

@@ -9,18 +9,18 @@ import numpy as np
 _TUPLE, _SET, _FROZENSET, _WIDE_INT, _COMPLEX, _BYTEARRAY, _ARRAY, _SCALAR = range(8)
 _NUMBERS = frozenset({type(None), bool, int, float})
 _PLAIN = _NUMBERS | {str, bytes}
-# Packers and unpackers cost more to make than a message does to read, so small jobs reuse them.
+_SURROGATES = "surrogatepass"
 _SMALL = 1 << 16
 
 
 def _new_packer() -> Callable[[Any], bytes]:
-    """Packing runs no Python code, so threads can share one."""
-    pack: Callable[[Any], bytes] = msgpack.Packer(strict_types=True, unicode_errors="surrogatepass").pack
+    """Making one costs more than packing a message. It runs no Python code, so threads can share it."""
+    pack: Callable[[Any], bytes] = msgpack.Packer(strict_types=True, unicode_errors=_SURROGATES).pack
     return pack
 
 
 _pack = _new_packer()
-_idle_unpackers: list[Any] = []
+_array_header: Callable[[int], bytes] = msgpack.Packer().pack_array_header
 
 
 def _encode(value: Any, is_wide: bool) -> bytes:
@@ -48,7 +48,8 @@ def _lower(value: Any, is_wide: bool) -> Any:
         code, data = _TUPLE, _encode(list(value), is_wide)
     elif cls is set or cls is frozenset:
         # Sorted, so that equal sets give equal bytes.
-        code, data = _SET if cls is set else _FROZENSET, b"".join(sorted(_encode(v, is_wide) for v in value))
+        items = sorted(_encode(item, is_wide) for item in value)
+        code, data = _SET if cls is set else _FROZENSET, _array_header(len(items)) + b"".join(items)
     elif cls is complex:
         code, data = _COMPLEX, _pack([value.real, value.imag])
     elif cls is bytearray:
@@ -70,38 +71,26 @@ def _revive(code: int, data: bytes) -> Any:
         return int.from_bytes(data, "big", signed=True)
     if code == _BYTEARRAY:
         return bytearray(data)
-    values = _decode(data)
+    # unpackb keeps its parser on the C stack, which deeply nested tuples would overflow.
+    unpacker = msgpack.Unpacker(
+        max_buffer_size=len(data), strict_map_key=False, unicode_errors=_SURROGATES, ext_hook=_revive
+    )
+    unpacker.feed(data)
+    values = unpacker.unpack()
     if code == _TUPLE:
-        return tuple(values[0])
+        return tuple(values)
     if code in (_SET, _FROZENSET):
         return set(values) if code == _SET else frozenset(values)
     if code == _COMPLEX:
-        return complex(*values[0])
+        return complex(*values)
     if code not in (_ARRAY, _SCALAR):
         raise ValueError(f"unknown extension {code}")
-    description, shape, contents = values[0]
+    description, shape, contents = values
     dtype = np.lib.format.descr_to_dtype(description)
     if dtype.hasobject:
         raise ValueError("an array of objects")
     array: np.ndarray = np.ndarray(shape, dtype, bytearray(contents))
     return array if code == _ARRAY else array[()]
-
-
-def _decode(data: bytes) -> list[Any]:
-    size = len(data)
-    if size <= _SMALL and _idle_unpackers:
-        unpacker = _idle_unpackers.pop()
-    else:
-        options = {"strict_map_key": False, "unicode_errors": "surrogatepass", "ext_hook": _revive}
-        unpacker = msgpack.Unpacker(max_buffer_size=max(size, _SMALL), **options)
-    end = unpacker.tell() + size
-    unpacker.feed(data)
-    values = []
-    while unpacker.tell() < end:
-        values.append(unpacker.unpack())
-    if size <= _SMALL:
-        _idle_unpackers.append(unpacker)
-    return values
 
 
 class Serializer:
@@ -122,7 +111,7 @@ class Serializer:
         return self
 
     def export(self) -> bytes:
-        return b"".join(self._parts)
+        return _array_header(len(self._parts)) + b"".join(self._parts)
 
 
 class Deserializer:
@@ -131,9 +120,12 @@ class Deserializer:
     __slots__ = ("_values",)
 
     def __init__(self, data: bytes | bytearray | memoryview) -> None:
-        whole = data if type(data) is bytes else memoryview(data).tobytes()
+        whole = (data if type(data) is bytes else memoryview(data).tobytes()) or _array_header(0)
         try:
-            self._values = iter(_decode(whole))
+            values = msgpack.unpackb(
+                whole, strict_map_key=False, unicode_errors=_SURROGATES, ext_hook=_revive
+            )
+            self._values: Iterator[Any] = list.__iter__(values)
         except (msgpack.UnpackException, ValueError, TypeError, IndexError) as error:
             raise ValueError("these bytes are cut short, or are not from a Serializer") from error
 

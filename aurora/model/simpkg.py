@@ -47,9 +47,10 @@ def lay_out(work_units: int, matrix: Any, default_lookahead: float, add: Callabl
     else:
         is_sparse = isinstance(matrix, Mapping) or hasattr(matrix, "tocoo")
         try:
-            lookahead, links = _survey((_sparse if is_sparse else _dense)(matrix, work_units), work_units)
+            least, links = _survey((_sparse if is_sparse else _dense)(matrix, work_units), work_units)
         except (TypeError, ValueError, OverflowError) as error:
             raise ModelError(f"the connection matrix is malformed: {error}") from None
+        lookahead = least if least < math.inf else default_lookahead
     model = Model(lookahead)
     add(model)
     if model.size != work_units:
@@ -78,7 +79,7 @@ def _survey(parts: Iterator[Entries], size: int) -> tuple[float, list[Entries]]:
     if count == size * (size - 1) and least >= most:
         return least, []
     # A model without links would allow every send, and one from a unit to itself allows nothing new.
-    return least, links if count else [(np.zeros(1, int), np.zeros(1, int), np.array([least]))]
+    return least, links if count else [(np.zeros(1, int), np.zeros(1, int), np.ones(1))]
 
 
 def _lookaheads(values: Any) -> np.ndarray:
