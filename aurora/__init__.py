@@ -11,6 +11,7 @@ from aurora.model.native import native_plugin
 from aurora.model.plugin import Client, Message, PDESPlugin
 from aurora.model.serializing import Deserializer, Serializer
 from aurora.model.simpkg import SimPkg
+from aurora.model.tasks import TaskClient, TaskParallelPlugin
 from aurora.model.values import each, shared
 from aurora.protocol.core import GridError
 
@@ -30,6 +31,8 @@ __all__ = [
     "Serializer",
     "SimPkg",
     "Tally",
+    "TaskClient",
+    "TaskParallelPlugin",
     "compiled",
     "each",
     "native_plugin",

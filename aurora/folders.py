@@ -1,6 +1,8 @@
 """Where Aurora keeps its files on this machine."""
 
+import contextlib
 import os
+import secrets
 import tempfile
 from pathlib import Path
 
@@ -25,3 +27,23 @@ def write_whole(path: Path, data: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
         draft.write(data)
     os.replace(draft.name, path)
+
+
+def identity() -> str:
+    """A random name for the home folder, which outlasts the data in it."""
+    folder = home() / "identity"
+    if not folder.exists():
+        make_once(folder, {secrets.token_hex(8): b""})
+    return min(os.listdir(folder))
+
+
+def make_once(folder: Path, files: dict[str, bytes]) -> None:
+    """Programs that start together race to make a private folder, and all use the winner's."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as parent:
+        draft = Path(parent, folder.name)
+        draft.mkdir(mode=0o700)
+        for name, data in files.items():
+            write_whole(draft / name, data)
+        with contextlib.suppress(OSError):
+            draft.rename(folder)

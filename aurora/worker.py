@@ -1,23 +1,30 @@
 """The process in which a client runs models."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import sys
 import threading
+from typing import Any
 
 import msgspec
 
 from aurora import folders
-from aurora.client.worker import OpenWork, Worker
+from aurora.client.worker import Worker
 from aurora.host import system
 from aurora.host.child import Orders
+from aurora.host.errands import ProgramErrand
 from aurora.host.loop import Loop
-from aurora.kernel import shipping
+from aurora.kernel import compiled, foreign_tasks, native, shipping
+from aurora.model.tasks import Tasks
 from aurora.protocol.messages import Role
 
 
 class CachedLibrary:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+
     def cached_code(self, sha256: str) -> bytes | None:
         with contextlib.suppress(OSError):
             code = (folders.cache("code") / sha256).read_bytes()
@@ -29,23 +36,36 @@ class CachedLibrary:
         with contextlib.suppress(OSError):
             folders.write_whole(folders.cache("code") / sha256, code)
 
-    def load(self, code: bytes, model: bytes) -> OpenWork:
+    def load(self, code: bytes, model: bytes) -> Any:
         shipping.install(code)
-        return shipping.unpack(model).open
+        cargo = shipping.unpack(model)
+        if not isinstance(cargo, Tasks):
+            # Now, so that no Deadline counts the compiler's time.
+            native.core()
+            compiled.compile_ahead(cargo.program)
+            return cargo.open
+        with shipping.importing():
+            make_plugin = cargo.plugin if isinstance(cargo.plugin, type) else foreign_tasks.load(cargo.plugin)
+        assert self._orders.capability is not None
+        return functools.partial(
+            ProgramErrand, cargo, make_plugin, self._orders.capability, self._orders.scratch
+        )
 
 
 def _exit_when_closed(pipe: int) -> None:
     while os.read(pipe, 1024):
         pass
+    system.kill_descendants()
     os._exit(0)
 
 
 def main() -> None:
     system.die_with_parent()
+    system.volunteer_for_oom()
     orders = msgspec.json.decode(input(), type=Orders)
     # The supervisor holds the other end, so it closes however the supervisor ends.
     threading.Thread(target=_exit_when_closed, args=[sys.stdin.fileno()], daemon=True).start()
     sys.stdin = open(os.devnull)  # noqa: SIM115
-    loop = Loop(orders.keys, Role.CLIENT)
-    loop.dial(orders.supervisor, Role.CLIENT)
-    loop.run(Worker(orders.number, orders.supervisor, CachedLibrary()))
+    Loop(orders.keys, Role.CLIENT, orders.io_threads).run(
+        Worker(orders.token, orders.supervisor, CachedLibrary(orders))
+    )

@@ -1,5 +1,5 @@
-# aurora.h lies beside the samples: one way in a checkout, another in an installed package.
-INCLUDE ?= $(firstword $(wildcard ../aurora/include ../../include))
+# aurora.h is here in a copy of the samples, and otherwise in the checkout or the installed package.
+INCLUDE ?= $(dir $(firstword $(wildcard ./aurora.h ../aurora/include/aurora.h ../../include/aurora.h)))
 CFLAGS ?= -O2 -Wall -Wextra
 LIBRARY := libring.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
 

@@ -9,7 +9,8 @@ from models import single
 import aurora
 from aurora.grid.request import check
 from aurora.kernel.partition import partition
-from aurora.protocol.messages import NEVER, Pace, Package
+from aurora.protocol.messages import Pace
+from aurora.protocol.runs import NEVER, Package
 from aurora.services import horizons
 from aurora.services.placement import Placement
 
@@ -31,7 +32,7 @@ def settle(seconds_per_window, leases, clients=8):
             pace.compute_seconds + compute * windows * history[-1],
             pace.slowest_seconds + compute * windows,
         )
-        if placement.should_move(pace, history[-1], clients, now, 0.3):
+        if placement.review(pace, history[-1], clients, now, 0.3):
             history.append(placement.wanted)
             pace = Pace(time=pace.time)
             placement.restart()

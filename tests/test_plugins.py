@@ -23,7 +23,7 @@ from aurora.grid.request import check
 from aurora.host.simulator import Weather
 from aurora.kernel.engine import Engine
 from aurora.kernel.partition import blocks
-from aurora.protocol.messages import NEVER
+from aurora.protocol.runs import NEVER
 
 RUN = {"until": 120.0, "seed": 3, "sample_every": 10.0, "trace": [1]}
 
@@ -92,7 +92,7 @@ def on_a_shaky_grid(model, **arguments):
     grid.lose_client("client0")
     result = grid.wait(task)
     assert result.stats["leases_lost"] == 1
-    assert any(getattr(lease, "states", None) for lease in leases), "no unit was restored"
+    assert any(getattr(lease, "work", None) and lease.work.states for lease in leases), "no unit was restored"
     return result
 
 

@@ -7,10 +7,10 @@ from simulated import SERVICES, Grid
 import aurora
 from aurora.grid.request import check
 from aurora.host.simulator import Weather
+from aurora.kernel.budget import Budget
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask
-from aurora.protocol.messages import CutSaved, Exchange, Put, Refused, Role
-from aurora.services.state_store import StateStore
+from aurora.protocol.messages import Assignment, CutSaved, Exchange, Ok, Put, Refused, Remove, Role
 
 RUN = {"until": 150.0, "seed": 5, "warmup": 10.0, "sample_every": 2.5, "trace": [1, 12]}
 
@@ -24,10 +24,7 @@ def test_units_are_restored_into_different_leases(expected, compile):
     grid = Grid(3, weather=Weather(0.03))
     task = grid.submit(town(), workers=3, units=7, compile=compile, **RUN)
     holders = set()
-    grid.simulator.eavesdrop = lambda _, __, envelope: (
-        getattr(envelope.message, "lease", None)
-        and holders.add(tuple(getattr(envelope.message.lease, "holders", ())))
-    )
+    grid.on(Assignment, lambda sent: sent.lease and holders.add(tuple(sent.lease.work.holders)))
     grid.simulator.run(lambda: grid.progress and grid.progress[-1].time > 40)
     grid.lose_client("client0")
     grid.simulator.run(lambda: grid.progress[-1].time > 90)
@@ -59,7 +56,7 @@ def test_writes_from_an_earlier_epoch_are_refused(expected):
     grid.simulator.run(lambda: CutSaved in written)
     stale = [written[kind] for kind in (Exchange, Put, CutSaved)]
     grid.children["client0"].crash()
-    grid.run_for(3)
+    grid.simulator.run(lambda: written[Exchange][1].message.lease.epoch > stale[0][1].message.lease.epoch)
 
     def replay():
         answers = []
@@ -84,10 +81,10 @@ def test_records_are_published_by_cuts_and_old_states_are_freed():
     assert task.result.stats["cuts"] > 5
     assert 4 <= most <= 8
     assert not any("/state/" in key for key in grid.disks["states"].items)
-    grid.wait(grid.begin(grid.submitter.remove("run")))
+    assert grid.ask(Remove("run")) == Ok()
     grid.run_for(1)
-    assert not grid.disks["states"].keys("blob/")
-    assert not grid.disks["proxy"].items
+    assert not grid.disks["states"].sizes("blob/")
+    assert list(grid.disks["proxy"].items) == ["mark"]
 
 
 def test_a_model_that_always_crashes_fails_its_own_run_only(expected):
@@ -96,7 +93,7 @@ def test_a_model_that_always_crashes_fails_its_own_run_only(expected):
     grid.simulator.eavesdrop = lambda _, __, envelope: (
         isinstance(envelope.message, Exchange) and grid.simulator.after(0, grid.children["client0"].crash)
     )
-    with pytest.raises(aurora.GridError, match=r"died 3 times.*crashed by the test"):
+    with pytest.raises(aurora.GridError, match=r"3 attempts.*crashed by the test"):
         grid.wait(task)
     grid.simulator.eavesdrop = lambda *_: None
     assert answer(grid.run(town(), workers=1, **RUN)) == expected
@@ -130,13 +127,13 @@ def test_bytecode_goes_only_to_the_same_python():
     grid.add_client(python="3.99")
     task = grid.submit(single(Local))
     grid.run_for(10)
-    assert grid.progress[-1].waiting_for.startswith("an idle client with Python 3.")
+    assert "client0 has Python 3.99, and code from a script needs 3." in grid.notices[-1]
     grid.add_client()
     assert grid.wait(task).summary["started"].count == 1
 
 
 def test_large_blocks_and_blobs_travel_in_pieces(expected, monkeypatch):
-    monkeypatch.setattr("aurora.client.tenure.MOST_MESSAGE_BYTES", 2000)
+    monkeypatch.setattr("aurora.services.storage.MOST_MESSAGE_BYTES", 2000)
     monkeypatch.setattr("aurora.client.tenure.CHUNK_BYTES", 500)
     monkeypatch.setattr("aurora.grid.parquet.ROW_GROUP_BYTES", 1000)
     monkeypatch.setattr(blobs, "PIECE_BYTES", 700)
@@ -168,8 +165,9 @@ class Source(aurora.LP):
             self.send(self.id, 0.0, step + 1)
 
 
-def test_a_lease_that_nothing_holds_back_does_not_run_away():
+def test_a_lease_that_nothing_holds_back_does_not_run_away(monkeypatch):
     model, grid, reached, leads = single(Source, 2), Grid(2), [0.0, 0.0], []
+    monkeypatch.setattr(Budget, "learn", lambda budget, *_: setattr(budget, "handlers", 5000))
     model.connect(0, 1)
 
     def watch(_, __, envelope):
@@ -180,7 +178,7 @@ def test_a_lease_that_nothing_holds_back_does_not_run_away():
     grid.simulator.eavesdrop = watch
     result = grid.run(model, workers=2, until=5000)
     assert result.digest == aurora.run(model, 5000, workers=0).digest
-    assert max(leads) < 1500
+    assert max(leads) < 300
 
 
 def test_results_are_fetched_from_a_state_store_that_has_moved(expected):
@@ -191,16 +189,14 @@ def test_results_are_fetched_from_a_state_store_that_has_moved(expected):
     )
     grid.run_for(20)
     assert not task.is_done
-    grid.simulator.add(
-        "elsewhere", StateStore("states", "elsewhere", "broker", grid.disks["states"]), Role.SERVICE
-    )
+    grid.start("states", address="elsewhere")
     assert answer(grid.wait(task)) == expected
 
 
 def test_an_abandoned_upload_is_freed():
     grid = Grid(0, weather=Weather(0.2))
     grid.begin(grid.submitter.submit("token", "run", check(town()).job(1, 1)))
-    grid.simulator.run(lambda: grid.disks["states"].keys("blob/"))
+    grid.simulator.run(lambda: grid.disks["states"].sizes("blob/"))
     grid.simulator.crash("submitter")
     grid.run_for(700)
-    assert not grid.disks["states"].keys("blob/")
+    assert not grid.disks["states"].sizes("blob/")

@@ -8,26 +8,36 @@ import msgspec
 import psutil
 import pytest
 import zmq
+from processes import eventually
 
 from aurora import folders
+from aurora.client.supervisor import ClientOptions
 from aurora.host import disk, keys
 from aurora.host.disk import SqliteDisk
 from aurora.host.loop import Loop
-from aurora.host.nodes import Nodes, Place
+from aurora.host.nodes import Nodes, Place, StoreOptions, profile
 from aurora.protocol import wire
 from aurora.protocol.core import GridError
 from aurora.protocol.messages import VERSION, FindMaster, Master, ProxyAlive, Refused, Role
+from aurora.services.master import ProxyOptions
 
 QUESTION = wire.encode(wire.Envelope(1, FindMaster()))
 KEYS = keys.generate()
 
 
+def start_everything(nodes):
+    address = nodes.broker(Place(), SqliteDisk())
+    nodes.proxy(address, Place(), SqliteDisk(), ProxyOptions())
+    nodes.state_store(address, Place(), SqliteDisk(), StoreOptions())
+    nodes.message_store(address, Place(), StoreOptions())
+    nodes.client(address, 1, ClientOptions("pushed", profile(), warm=0), place=Place())
+    return address
+
+
 @pytest.fixture
 def broker():
-    with Nodes(KEYS, lambda _: SqliteDisk()) as nodes:
-        address = nodes.services(Place())
-        nodes.client(address, is_warm=False)
-        yield address
+    with Nodes(KEYS) as nodes:
+        yield start_everything(nodes)
         nodes.check()
 
 
@@ -66,19 +76,19 @@ def test_every_socket_is_on_loopback_and_needs_a_key():
         }
 
     before, servers = listening(), (Role.SERVICE, Role.CLIENT)
-    with Nodes(KEYS, lambda _: SqliteDisk()) as nodes:
-        nodes.client(nodes.services(Place()), is_warm=False)
+    with Nodes(KEYS) as nodes:
+        start_everything(nodes)
         ours = listening() - before
-        assert [ip for ip, _ in ours] == ["127.0.0.1"] * 5
+        assert [ip for ip, _ in ours] == ["127.0.0.1"] * 6
         for address in (f"tcp://{ip}:{port}" for ip, port in ours):
-            assert any(handshake(address, with_key(server, KEYS)) for server in servers)
+            eventually(lambda: any(handshake(address, with_key(key, KEYS)) for key in servers))  # noqa: B023
             assert not any(handshake(address, with_key(server, keys.generate())) for server in servers)
             assert not handshake(address, lambda dealer: None)
 
 
 def test_a_clients_key_cannot_pose_as_a_proxy(broker):
     answer = ask(
-        broker, Role.CLIENT, wire.encode(wire.Envelope(1, ProxyAlive("a", "b", "tcp://127.0.0.1:1")))
+        broker, Role.CLIENT, wire.encode(wire.Envelope(1, ProxyAlive("a", "b", "c", "tcp://127.0.0.1:1")))
     )
     assert answer == Refused("a client's key does not allow this ProxyAlive")
 
@@ -99,13 +109,13 @@ def test_a_bad_message_is_refused_and_disturbs_nobody(broker, frames, words):
 
 
 def test_keys_are_made_once_and_are_private():
-    client, service = keys.load(Role.CLIENT), keys.load(Role.SERVICE)
+    client, service = keys.founding(Role.CLIENT), keys.founding(Role.SERVICE)
     assert (client.public, list(client.secret)) == (service.public, [Role.CLIENT])
     if psutil.POSIX:
         assert {stat.S_IMODE(file.stat().st_mode) for file in (folders.home() / "keys").iterdir()} == {0o600}
     (folders.home() / "keys" / "client.key").write_text("{}")
     with pytest.raises(GridError, match=r"client\.key is missing or damaged"):
-        keys.load(Role.CLIENT)
+        keys.founding(Role.CLIENT)
 
 
 def test_two_services_on_one_machine_get_a_file_each():

@@ -1,6 +1,8 @@
 """The commands `aurora` and `simpkg-upload`."""
 
 import contextlib
+import dataclasses
+import secrets
 import shutil
 from enum import StrEnum
 from pathlib import Path
@@ -8,16 +10,25 @@ from typing import Annotated, Any
 
 import typer
 
-from aurora.cli import daemons, packages
-from aurora.cli.terminal import ConfigOption, application, command, free_folder, read_config, show_result
-from aurora.grid import connection, running
+from aurora.cli import daemons, operating, packages, settings
+from aurora.cli.terminal import (
+    ConfigOption,
+    GridOption,
+    application,
+    broker_of,
+    command,
+    free_folder,
+    read_config,
+    show_result,
+    show_tasks,
+)
+from aurora.grid import attending, connection, request, running
 from aurora.grid.progress import watching
-from aurora.grid.result import Collector
-from aurora.host.config import BrokerAddress, find_broker
-from aurora.host.nodes import Place
+from aurora.grid.submitter import why_waiting
+from aurora.grid.tasks import TaskRequest
+from aurora.host import addresses
 from aurora.model import reach
-from aurora.protocol.core import log
-from aurora.protocol.messages import Role
+from aurora.protocol.messages import Ok, Remove, Role
 
 app, simpkg_upload = application(), application()
 
@@ -27,31 +38,45 @@ Source = Annotated[
 RunId = Annotated[str, typer.Argument(metavar="ID")]
 Until = Annotated[float | None, typer.Option(help="Run events before this simulated time.")]
 Seed = Annotated[int | None, typer.Option(help="Fixes every random draw.")]
-Workers = Annotated[int | None, typer.Option(help="How many clients to use. Default: Aurora picks.")]
+Workers = Annotated[int | None, typer.Option(help="How many cores to use. Default: Aurora picks.")]
 Units = Annotated[int | None, typer.Option(help="How many work units to cut the model into.")]
 Plain = Annotated[bool, typer.Option("--plain", help="Run compiled classes as plain Python.")]
-Grid = Annotated[str | None, typer.Option(help="A standing grid: HOST:PORT, or an ini file with [Broker].")]
 Out = Annotated[Path | None, typer.Option(help="The folder for results. Default: a new one under results/.")]
+
+# A wheel carries the samples inside the package; a checkout has them beside it.
+SAMPLES = Path(reach.SAMPLES) if Path(reach.SAMPLES).exists() else Path(reach.AURORA).parent
 
 
 class Sample(StrEnum):
     QUEUE = "Queue"
     PHOLD = "PHOLD"
     EPIDEMIC = "Epidemic"
+    TEST = "TestSimPkg"
+    PI = "Pi"
+
+
+def _load(source: Path) -> packages.Package:
+    sample = SAMPLES / "simpkgs" / source
+    if not source.exists() and len(source.parts) == 1 and sample.is_file():
+        typer.echo(f"There is no {source} here, so this is the sample {sample}.", err=True)
+        source = sample
+    return packages.load(source)
 
 
 def _arguments(package: packages.Package, plain: bool, **options: Any) -> dict[str, Any]:
     """The package's arguments for aurora.run, overridden by those of the command line."""
     options["compile"] = False if plain else None
+    if package.needs.unit_bytes and options["units"] is not None:
+        raise ValueError("--units would change what the package's Memory means; change WorkUnits and Memory")
     return package.arguments | {name: value for name, value in options.items() if value is not None}
 
 
-def _broker(grid: str | None, config: Path | None = None) -> BrokerAddress:
-    return (
-        find_broker(grid)
-        if grid
-        else read_config("aurora", config, "Broker").section("Broker", BrokerAddress)
-    )
+def _tasks(tasks: TaskRequest, workers: int | None, **others: object) -> TaskRequest:
+    for name in (name for name, value in others.items() if value is not None):
+        raise ValueError(f"--{name} does not apply to a task-parallel package")
+    if workers is not None and not 1 <= workers <= request.MOST_WORKERS:
+        raise ValueError(f"tasks need from 1 to {request.MOST_WORKERS:,} workers, not {workers}")
+    return dataclasses.replace(tasks, workers=workers or tasks.workers)
 
 
 @app.command()
@@ -62,18 +87,28 @@ def run(
     workers: Workers = None,
     units: Units = None,
     plain: Plain = False,
-    grid: Grid = None,
+    grid: GridOption = None,
     out: Out = None,
+    config: Annotated[
+        Path | None, typer.Option("--config", "-c", help="For tasks: a client's file, with their capability.")
+    ] = None,
 ) -> None:
-    """Run a model on this machine, or on a standing grid."""
+    """Run a package on this machine, or on a standing grid."""
     with command():
-        package = packages.load(source)
-        given = _arguments(
-            package, plain, until=until, seed=seed, workers=workers, units=units, grid=grid, out=out
-        )
-        folder = Path(given.get("out") or free_folder(package.name))
-        given.update(out=folder, progress=True)
-        show_result(running.run(**given), folder)
+        package = _load(source)
+        folder = Path(out or package.arguments.get("out") or free_folder(package.name))
+        if config and (grid or not package.tasks):
+            raise ValueError("-c is for a task-parallel package that runs on this machine")
+    with command("" if grid else f"To resume, run it again with --out {folder}"):
+        if package.tasks:
+            tasks = _tasks(package.tasks, workers, until=until, seed=seed, units=units, plain=plain or None)
+            capability = None if grid else settings.capability_in(read_config("a2client", config))
+            show_tasks(tasks.run(grid, folder, capability), folder)
+        else:
+            given = _arguments(
+                package, plain, until=until, seed=seed, workers=workers, units=units, grid=grid
+            )
+            show_result(running.run_with(package.needs, given | {"out": folder, "progress": True}), folder)
 
 
 @simpkg_upload.command(epilog=simpkg_upload.info.epilog)
@@ -85,51 +120,57 @@ def upload(
     workers: Workers = None,
     units: Units = None,
     plain: Plain = False,
-    grid: Grid = None,
+    grid: GridOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Give a package to a standing grid, which runs it as soon as it has a client."""
     with command():
-        package = packages.load(source)
+        package = _load(source)
         run_id = run_id or package.id
-        broker = package.broker if package.broker and not grid else _broker(grid)
-        given = _arguments(package, plain, until=until, seed=seed, workers=workers, units=units)
-        running.upload(run_id, broker, given)
-        where = "" if broker == BrokerAddress() else f" --grid {broker.ip}:{broker.port}"
-        print(f"Uploaded {package.name} with the ID {run_id}. To wait for it: aurora results {run_id}{where}")
+        broker = package.broker if package.broker and not (grid or config) else broker_of(grid, config)
+        if package.tasks:
+            job = _tasks(
+                package.tasks, workers, until=until, seed=seed, units=units, plain=plain or None
+            ).standing_job()
+        else:
+            given = _arguments(
+                package, plain, until=until, seed=seed, workers=workers, units=units, grid=broker
+            )
+            checked = request.check(**given, needs=package.needs)
+            checked.compile(lambda _: None)
+            job = checked.standing_job()
+        with connection.standing(broker) as link:
+            link.do(link.submitter.submit(secrets.token_hex(8), run_id, job))
+            where = "" if broker == addresses.default_broker(Role.SUBMITTER) else f" --grid {broker}"
+            print(f"Uploaded {package.name} with the ID {run_id}.")
+            print(f"To wait for it: aurora results {run_id}{where}", flush=True)
+            news = link.do(link.submitter.first_news(run_id), patience_seconds=10.0)
+            if news and news.waiting_for:
+                print(connection.printable(f"Waiting: {why_waiting(news)}"))
 
 
 @app.command()
-def results(run_id: RunId, grid: Grid = None, config: ConfigOption = None, out: Out = None) -> None:
-    """Wait for an uploaded run, and fetch its tables."""
+def results(run_id: RunId, grid: GridOption = None, config: ConfigOption = None, out: Out = None) -> None:
+    """Wait for an uploaded run, and fetch its tables or files."""
     with (
         command(f"The run goes on; `aurora rm {run_id}` stops it."),
-        connection.standing(_broker(grid, config)) as link,
+        connection.standing(broker_of(grid, config)) as link,
     ):
         report, folder = link.do(link.submitter.report(run_id)), out or free_folder(run_id)
-        with contextlib.closing(Collector(report, folder)) as collector, watching(True) as watcher:
+        with (
+            contextlib.closing(attending.collector_for(report, folder)) as collector,
+            watching(True) as watcher,
+        ):
             result = link.do(link.submitter.follow(run_id, collector, watcher))
-        show_result(result, folder)
+        (show_tasks if report.tasks else show_result)(result, folder)
 
 
 @app.command("rm")
-def remove(run_id: RunId, grid: Grid = None, config: ConfigOption = None) -> None:
+def remove(run_id: RunId, grid: GridOption = None, config: ConfigOption = None) -> None:
     """Stop an uploaded run, and delete it and its results from the grid."""
-    with command(), connection.standing(_broker(grid, config)) as link:
-        link.do(link.submitter.remove(run_id))
+    with command(), connection.standing(broker_of(grid, config)) as link:
+        link.ask(Remove(run_id), Ok, patience_seconds=60.0)
         print(f"Removed {run_id}.")
-
-
-@app.command()
-def up(
-    grid: Annotated[
-        str | None, typer.Option(help="Where to listen: HOST:PORT, or an ini with [Broker].")
-    ] = None,
-    config: ConfigOption = None,
-) -> None:
-    """Start a broker, a proxy, a state store and a message store."""
-    with daemons.serving(Role.SERVICE) as nodes:
-        broker = _broker(grid, config)
-        log.info("The grid is up at %s", nodes.services(Place.that_others_dial(broker.ip, broker.port)))
 
 
 @app.command()
@@ -141,12 +182,11 @@ def new(
 ) -> None:
     """Write a small commented model to start from."""
     with command():
-        # A wheel carries the samples inside the package; a checkout has them beside it.
-        samples = Path(reach.SAMPLES) if Path(reach.SAMPLES).exists() else Path(reach.AURORA).parent
-        files = {Path("model.py"): samples / "plugins" / "clinic.py"}
+        files = {Path("model.py"): SAMPLES / "plugins" / "clinic.py"}
         if sample:
-            found = (file for part in ("plugins", "simpkgs") for file in (samples / part).glob("*.*"))
-            files = {file.relative_to(samples): file for file in found}
+            found = (file for part in ("plugins", "simpkgs") for file in (SAMPLES / part).iterdir())
+            files = {file.relative_to(SAMPLES): file for file in found if file.is_file()}
+            files[Path("plugins", "aurora.h")] = Path(reach.AURORA, "include", "aurora.h")
         for name in files:
             if (folder / name).exists():
                 raise FileExistsError(f"{folder / name} already exists; choose another folder")
@@ -154,4 +194,17 @@ def new(
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(original, folder / name)
         target = folder / (f"simpkgs/{sample}.ini" if sample else "model.py")
-        print(f"Wrote {target}. To run it: aurora run {target}")
+        options = f" -c {target.with_name('a2client.ini')}" if sample is Sample.PI else ""
+        print(f"Wrote {target}. To run it: aurora run {target}{options}")
+
+
+for each in (
+    daemons.up,
+    operating.status,
+    operating.invite,
+    operating.join,
+    operating.revoke,
+    operating.forget,
+):
+    app.command()(each)
+app.command("keys")(operating.list_keys)

@@ -1,7 +1,6 @@
 """What the commands share: their errors, their signals and their summary of a result."""
 
 import contextlib
-import logging
 import signal
 import sys
 from collections.abc import Iterator
@@ -10,19 +9,26 @@ from typing import Annotated
 
 import typer
 
+from aurora.grid.connection import printable
 from aurora.grid.progress import show_time
 from aurora.grid.result import Result
 from aurora.grid.summary import Tally
-from aurora.host import system
-from aurora.host.config import Ini
+from aurora.host import addresses
+from aurora.host.addresses import BrokerAddress
+from aurora.host.config import SUFFIXES, Ini
+from aurora.model import platforms
 from aurora.model.errors import ModelError
-from aurora.protocol.core import GridError, log
+from aurora.protocol.core import GridError
+from aurora.protocol.messages import Role
 
 ConfigOption = Annotated[
     Path | None,
     typer.Option(
-        "--config", "-c", help="An ini file. Default: the one named after this program, if it is here."
+        "--config", "-c", help="An .ini or .properties file. Default: the one here with this program's name."
     ),
+]
+GridOption = Annotated[
+    str | None, typer.Option("--grid", help="A standing grid: HOST:PORT, or an ini file with [Broker].")
 ]
 MOST_STATISTICS_SHOWN = 40
 
@@ -33,15 +39,23 @@ def application() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
-        epilog=f"Detected System: {system.name()}",
+        epilog=f"Detected System: {platforms.detected()}",
     )
 
 
-def read_config(program: str, given: Path | None, *sections: str) -> Ini:
-    own = Path(f"{program}.ini")
-    ini = Ini(given or (own if own.exists() else None))
-    ini.expect(*sections)
-    return ini
+def read_config(program: str, given: Path | None) -> Ini:
+    names = (Path(name + suffix) for name in (program, program.removeprefix("a2")) for suffix in SUFFIXES)
+    return Ini(given or next(filter(Path.exists, names), None))
+
+
+def broker_of(grid: str | None, config: Path | None, role: Role = Role.SUBMITTER) -> BrokerAddress:
+    """Any program's file will do, so its other sections are not checked."""
+    if grid:
+        return addresses.find_broker(grid, role)
+    ini = read_config("aurora", config)
+    if not ini.keys("Broker"):
+        ini.expect("Broker", "Configuration", "Capability", "Versions")
+    return addresses.broker_in(ini, role)
 
 
 @contextlib.contextmanager
@@ -51,18 +65,11 @@ def command(on_interrupt: str = "") -> Iterator[None]:
     try:
         yield
     except (ModelError, GridError, ValueError, OSError) as error:
-        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        print(printable("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])), file=sys.stderr)
         raise typer.Exit(1) from None
     except KeyboardInterrupt:
         print(f"Interrupted. {on_interrupt}".strip(), file=sys.stderr)
         raise typer.Exit(130) from None
-
-
-def show_log() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
 
 
 def free_folder(name: str) -> Path:
@@ -73,6 +80,15 @@ def free_folder(name: str) -> Path:
         number += 1
         folder = Path("results", f"{safe}-{number}")
     return folder
+
+
+def show_tasks(result: Result, folder: Path) -> None:
+    print(
+        f"{result.events:,} tasks, on {result.stats['clients_used']} core(s)",
+        f"Digest: {result.digest}",
+        sep="\n",
+    )
+    print(f"\nResults are in {folder}, in a folder for each unit")
 
 
 def show_result(result: Result, folder: Path) -> None:

@@ -1,48 +1,62 @@
-"""One lease, from its cut to its end: rounds with the message store, and uploads to the state store."""
+"""One lease, from its cut to its end: rounds with the message stores, and uploads to the state stores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
-import msgspec
-
+from aurora.client.exchanging import Exchanger, failure_of
+from aurora.client.meter import COMPUTING, EXCHANGING, SAVING, Meter
 from aurora.kernel.budget import Budget
 from aurora.kernel.work import Work
 from aurora.protocol import blobs
-from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, expect
-from aurora.protocol.messages import (
-    HEARTBEAT_SECONDS,
-    MOST_MESSAGE_BYTES,
-    NEVER,
-    Blob,
-    Chunk,
-    CutSaved,
-    Exchange,
-    Failure,
-    Lease,
-    Message,
-    Refused,
-    Step,
-    Window,
-)
+from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, insist
+from aurora.protocol.messages import CutSaved, Step, Window
+from aurora.protocol.runs import Blob, Chunk, Lease, LeaseId, Moment, Rota, Totals, shard_of
+
+T = TypeVar("T")
 
 # Records are uploaded in chunks of about this size, and published by the next cut.
 CHUNK_BYTES = 8 << 20
 # Hashing, encrypting and storing, as far as they take processor time from the run.
-UPLOAD_BYTES_PER_SECOND = 300e6
+UPLOAD_BYTES_PER_SECOND, UPLOAD_SECONDS = 300e6, 200e-6
+# A shift is slow to bring into memory, so it computes for longer once it is there.
+SHIFT_SECONDS = 2.0
 
 
-def ask_until_ready(peer: str, message: Message) -> Steps[None]:
-    while isinstance(answer := (yield Ask(peer, message)), Refused) and answer.for_now:
-        yield Sleep(HEARTBEAT_SECONDS)
+def fetch(core: Core, lease: Lease, blob: Blob) -> Steps[bytes]:
+    return blobs.download(core, shard_of(blob, lease.shards).stores, blob, blobs.PATIENCE_SECONDS)
+
+
+def store(core: Core, lease: Lease, blob: Blob, data: bytes) -> Steps[Blob]:
+    return blobs.upload(core, shard_of(blob, lease.shards).stores[0], blob, data)
+
+
+class Turnstile:
+    """Lets one of a worker's shifts act at a time, since only one is in memory."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._last: Task | None = None
+
+    def through(self, steps: Steps[T]) -> Steps[T]:
+        def wait(before: Task | None) -> Steps[T]:
+            if before:
+                yield before
+            return (yield from steps)
+
+        self._last = self._core.spawn(wait(self._last), is_child=True)
+        return (yield self._last)  # type: ignore[no-any-return]
 
 
 class Tenure:
-    def __init__(self, core: Core, lease: Lease, work: Work) -> None:
-        self._core, self._lease, self._work = core, lease, work
+    def __init__(
+        self, core: Core, lease: Lease, number: int, work: Work, meter: Meter, turnstile: Turnstile | None
+    ) -> None:
+        assert isinstance(lease.work, Rota)
+        self._core, self._lease, self._rota, self._work = core, lease, lease.work, work
+        self._id = LeaseId(lease.id.run, lease.id.epoch, number)
+        self._meter, self._turnstile = meter, turnstile
         self._budget = Budget()
-        self._round = 0
         self._compute_seconds = 0.0
-        # A lease's posts, and its inputs, must each fit in one message.
-        self._piece_bytes = MOST_MESSAGE_BYTES // 4 // (max(lease.holders) + 1)
         # The cut that is being worked towards, and the records that it will publish.
         self._cut = 1
         self._chunks: list[Chunk] = []
@@ -50,114 +64,110 @@ class Tenure:
         self._upload: Task | None = None
 
     def run(self) -> Steps[None]:
-        work, core = self._work, self._core
-        if self._lease.reached is None:
-            yield from self._complete(work.start)
+        exchanger, meter, steps = Exchanger(self._core, self._id, self._rota), self._meter, self._begin()
+        while (yield from self._turnstile.through(steps) if self._turnstile else steps):
+            meter.switch(EXCHANGING)
+            steps = self._act(
+                (yield from exchanger.exchange(self._work, self._compute_seconds, meter.is_spent))
+            )
+
+    def _begin(self) -> Steps[bool]:
+        rota = self._rota
+        if rota.reached is None:
+            yield from self._complete(self._work.start)
         else:
-            yield from core.together(map(self._restore, self._lease.states), blobs.AT_ONCE)
+            units = (unit for unit in rota.states if rota.holders[unit] == self._id.number)
+            yield from self._core.together(map(self._restore, units), blobs.AT_ONCE)
+        return True
+
+    def _act(self, window: Window) -> Steps[bool]:
+        """Whether the lease goes on."""
+        work, step = self._work, window.step
+        if step is Step.HALT:
+            return False
+        for block in window.inputs.values():
+            work.receive(block)
+        if step is Step.FINISH:
+            yield from self._finish(window.horizon[0])
+        elif step is not Step.RUN:
+            yield from self._save_cut(step is Step.LAST_CUT)
+        elif work.record_bytes > CHUNK_BYTES:
+            yield from self._save_records()
+        goes_on = step in (Step.RUN, Step.CUT)
+        if self._upload and (self._turnstile or not goes_on):
+            yield self._upload
+        if goes_on:
+            yield from self._advance(window.horizon)
+        return goes_on
+
+    def _advance(self, horizon: Moment) -> Steps[None]:
+        core, work, self._compute_seconds = self._core, self._work, 0.0
+        self._meter.switch(COMPUTING)
         while True:
-            window = yield from self._exchange()
-            if window.step is Step.HALT:
-                return
-            if window.step is Step.FINISH:
-                return (yield from self._finish(window.horizon[0]))
-            if window.step is Step.CUT:
-                yield from self._save_cut()
-            elif work.record_bytes > CHUNK_BYTES:
-                yield from self._save_records()
             began_at = core.now
-            is_done = work.advance(window.horizon, self._budget.handlers)
+            is_done = work.advance(horizon, self._budget.handlers)
             yield Sleep(0)
-            self._compute_seconds = core.now - began_at
-            self._budget.learn(self._compute_seconds, not is_done)
+            self._budget.learn(core.now - began_at, not is_done)
+            self._compute_seconds += core.now - began_at
+            is_long = self._compute_seconds > SHIFT_SECONDS or work.record_bytes > CHUNK_BYTES
+            if is_done or is_long or not self._turnstile:
+                break
+        if self._id == self._lease.id:
+            self._meter.count_window()
 
     def _complete(self, hook: Callable[[int], bool]) -> Steps[None]:
-        budget = Budget()
-        while True:
+        self._meter.switch(COMPUTING)
+        budget, is_done = Budget(), False
+        yield Sleep(0)
+        while not is_done:
             began_at = self._core.now
-            if hook(budget.handlers):
-                return
+            is_done = hook(budget.handlers)
             yield Sleep(0)
             budget.learn(self._core.now - began_at, True)
 
     def _restore(self, unit: int) -> Steps[None]:
-        state = yield from blobs.download(self._core, self._lease.state_store, self._lease.states[unit])
-        self._work.restore(unit, state)
-
-    def _failure(self) -> Failure | None:
-        failure = self._work.failure
-        return failure and Failure(*failure[:3], msgspec.msgpack.encode(failure.fault))
-
-    def _exchange(self) -> Steps[Window]:
-        """Post all outputs and take all inputs, in more than one round if they are large."""
-        work, size, sent = self._work, self._piece_bytes, 0
-        outputs, failure = work.take_outputs(), self._failure()
-        pieces: dict[int, list[memoryview]] = {}
-        while True:
-            post = Exchange(
-                self._lease.id,
-                self._round,
-                NEVER if failure else work.next_moment(),
-                {
-                    to: (first, memoryview(block)[sent : sent + size])
-                    for to, (first, block) in outputs.items()
-                },
-                any(len(block) > sent + size for _, block in outputs.values()),
-                work.reached,
-                work.stop,
-                work.events,
-                self._compute_seconds,
-                failure,
-            )
-            window = expect((yield Ask(self._lease.message_store, post)), Window)
-            self._round, self._compute_seconds, sent = self._round + 1, 0.0, sent + size
-            for sender, piece in window.inputs.items():
-                pieces.setdefault(sender, []).append(piece)
-            if window.step is not Step.GATHER:
-                break
-        for parts in pieces.values():
-            work.receive(parts[0] if len(parts) == 1 else memoryview(b"".join(parts)))
-        return window
-
-    def _put(self, blob: Blob, data: bytes) -> Steps[Blob]:
-        return blobs.upload(self._core, self._lease.state_store, blob, data)
+        self._work.restore(unit, (yield from fetch(self._core, self._lease, self._rota.states[unit])))
 
     def _save_records(self) -> Steps[None]:
         """Waits for the upload before, so a slow store holds the run back instead of filling memory."""
+        self._meter.switch(SAVING)
         if self._upload:
             yield self._upload
         if records := self._work.take_records():
             since, data = records
-            blob = blobs.describe(self._lease.id, self._cut, "result", len(self._chunks) + 1, data)
+            blob = blobs.describe(self._id, self._cut, "result", len(self._chunks) + 1, data)
             self._chunks.append(Chunk(since, blob))
-            self._upload = self._core.spawn(self._put(blob, data), is_child=True)
+            self._upload = self._core.spawn(store(self._core, self._lease, blob, data), is_child=True)
 
     def _report(self) -> CutSaved:
-        report = CutSaved(
-            self._lease.id, self._cut, self._work.reached, self._work.events, {}, self._chunks, 0.0
-        )
+        work = self._work
+        totals = Totals(work.events, work.messages, work.state_bytes)
+        report = CutSaved(self._id, self._cut, work.reached, totals, {}, self._chunks)
         self._cut, self._chunks = self._cut + 1, []
         return report
 
-    def _save_cut(self) -> Steps[None]:
+    def _save_cut(self, is_last: bool) -> Steps[None]:
         yield from self._save_records()
-        core, began_at, records = self._core, self._core.now, self._upload
-        report, states = self._report(), list(self._work.snapshot())
+        core, began_at, records, report = self._core, self._core.now, self._upload, self._report()
+        states: Iterable[tuple[int, bytes]] = self._work.snapshot()
+        if not (self._turnstile or is_last):
+            # The work goes on, so all must be copied now. Each copy is let go once it is stored.
+            copies = list(states)
+            states = (copies.pop() for _ in range(len(copies)))
         yield Sleep(0)
-        snapshot_seconds = core.now - began_at
+        report.seconds, report.is_last = core.now - began_at, is_last
 
         def save_state(unit: int, data: bytes) -> Steps[None]:
-            blob = blobs.describe(report.lease, report.cut, "state", unit, data)
-            report.states[unit] = yield from self._put(blob, data)
+            blob = blobs.describe(self._id, report.cut, "state", unit, data)
+            report.states[unit] = yield from store(core, self._lease, blob, data)
+            # The upload's wall time is mostly spent computing, so its cost is judged by its size.
+            report.seconds += UPLOAD_SECONDS + len(data) / UPLOAD_BYTES_PER_SECOND
 
         def upload() -> Steps[None]:
-            size = sum(len(data) for _, data in states)
-            yield from core.together((save_state(*states.pop()) for _ in range(len(states))), blobs.AT_ONCE)
+            yield from core.together((save_state(*state) for state in states), blobs.AT_ONCE)
             if records:
                 yield records
-            # The upload's wall time is mostly spent computing, so its cost is judged by its size.
-            report.seconds = snapshot_seconds + size / UPLOAD_BYTES_PER_SECOND
-            yield from ask_until_ready(self._lease.proxy, report)
+            yield from insist(Ask(self._lease.proxy, report))
 
         self._upload = core.spawn(upload(), is_child=True)
 
@@ -167,8 +177,8 @@ class Tenure:
         if self._upload:
             yield self._upload
         report, final = self._report(), self._work.final()
-        report.final = yield from self._put(
-            blobs.describe(report.lease, report.cut, "result", 0, final), final
-        )
-        report.failure = self._failure()
-        yield from ask_until_ready(self._lease.proxy, report)
+        blob = blobs.describe(self._id, report.cut, "result", 0, final)
+        report.final = yield from store(self._core, self._lease, blob, final)
+        report.failure = failure_of(self._work)
+        self._meter.switch(None)
+        yield from insist(Ask(self._lease.proxy, report))

@@ -1,29 +1,21 @@
 """The worker takes assignments from its supervisor, and fetches what each lease needs."""
 
+import contextlib
 import traceback
-from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 
-from aurora.client.tenure import Tenure, ask_until_ready
+from aurora.client.berth import REPORT_SECONDS
+from aurora.client.meter import COMPUTING, LOADING, SAVING, Meter
+from aurora.client.tenure import Tenure, Turnstile, fetch, store
+from aurora.kernel import turns
 from aurora.kernel.faults import Failed
-from aurora.kernel.work import Work
+from aurora.kernel.work import Errand, ErrandFailed
 from aurora.protocol import blobs
-from aurora.protocol.core import Caller, Core, GridError, Sleep, Steps, Task
-from aurora.protocol.messages import (
-    HEARTBEAT_SECONDS,
-    SILENCE_SECONDS,
-    Assignment,
-    GiveUp,
-    Lease,
-    Message,
-    Outcome,
-    WorkerAlive,
-)
-
-# Given the lease that holds each unit, this lease's number and the time of its cut.
-OpenWork = Callable[[list[int], int, float | None], Work]
+from aurora.protocol.core import Ask, Caller, Core, GridError, Sleep, Steps, Task, insist
+from aurora.protocol.messages import Assignment, GiveUp, Message, TaskDone, WorkerAlive
+from aurora.protocol.runs import Lease, Outcome, Rota
 
 
 class Library(Protocol):
@@ -31,56 +23,100 @@ class Library(Protocol):
 
     def cached_code(self, sha256: str) -> bytes | None: ...
     def keep_code(self, sha256: str, code: bytes) -> None: ...
-    def load(self, code: bytes, model: bytes) -> OpenWork: ...
+
+    def load(self, code: bytes, model: bytes) -> Any:
+        """A turns.OpenWork, or for tasks a function from a unit to its Errand."""
 
 
 class Worker(Core):
-    def __init__(self, number: int, supervisor: str, library: Library) -> None:
+    def __init__(self, token: str, supervisor: str, library: Library) -> None:
         super().__init__()
-        self._library = library
+        self._token, self._supervisor, self._library = token, supervisor, library
         self._serial = (0, 0)
         self._task: Task | None = None
-        self._open_work: OpenWork | None = None
-        self.spawn(self._beat(number, supervisor))
+        self._open: Any = None
+        self._meter = Meter(self, self._report)
+        self.spawn(self._beat())
 
-    def _beat(self, number: int, supervisor: str) -> Steps[None]:
+    def _report(self) -> None:
+        meter = self._meter
+        alive = WorkerAlive(self._token, self._serial, meter.windows, meter.busy_seconds, dict(meter.seconds))
+        self.tell(self._supervisor, alive)
+
+    def _beat(self) -> Steps[None]:
         while True:
-            self.tell(supervisor, WorkerAlive(number, self._serial))
-            yield Sleep(HEARTBEAT_SECONDS)
+            self._meter.switch(self._meter.activity)
+            self._report()
+            yield Sleep(REPORT_SECONDS)
 
     def handle(self, message: Message, caller: Caller) -> Message | None:
         if isinstance(message, Assignment) and message.serial > self._serial:
-            self._serial = message.serial
             self.cancel(self._task)
+            meter, self._serial = self._meter, message.serial
+            meter.windows, meter.most_windows, meter.task_began_at = 0, message.windows, None
+            meter.switch(LOADING if message.lease else None)
+            self._report()
             self._task = self.spawn(self._hold(message.lease)) if message.lease else None
         return None
 
     def _hold(self, lease: Lease) -> Steps[None]:
+        blame: Literal["client", "attempt", "run"] = "attempt"
         try:
             # As a child, so that its uploads end with it.
             yield self.spawn(self._serve(lease), is_child=True)
             return
         except Failed as failure:
-            outcome = Outcome(fault=msgspec.msgpack.encode(failure.fault))
-        except GridError as error:
+            outcome = Outcome(fault=msgspec.msgpack.encode(failure.fault), error=failure.fault.reason)
+            if self._open is None and isinstance(failure.__cause__, ImportError):
+                blame, outcome.error = "client", f"cannot load it: {failure.__cause__!s:.500}"
+            elif self._open is None or isinstance(lease.work, Rota):
+                blame = "run"
+        except blobs.Lost as loss:
+            blame, outcome = "run", Outcome(error=str(loss))
+        except (GridError, ErrandFailed) as error:
             outcome = Outcome(error=str(error))
-            # A store that has restarted refuses too. The proxy sees that by itself, and moves on.
-            yield Sleep(2 * SILENCE_SECONDS)
         except Exception:
             outcome = Outcome(error=f"a client could not run it:\n{traceback.format_exc()[-20_000:]}")
-        yield from ask_until_ready(lease.proxy, GiveUp(lease.id, outcome))
+        finally:
+            self._meter.switch(None)
+        yield from insist(Ask(lease.proxy, GiveUp(lease.id, blame, outcome)))
 
     def _serve(self, lease: Lease) -> Steps[None]:
-        if self._open_work is None:
+        if self._open is None:
             code = self._library.cached_code(lease.code.sha256)
             if code is None:
-                code = yield from blobs.download(self, lease.state_store, lease.code)
+                code = yield from fetch(self, lease, lease.code)
                 self._library.keep_code(lease.code.sha256, code)
-            self._open_work = self._library.load(
-                code, (yield from blobs.download(self, lease.state_store, lease.model))
-            )
-        work = self._open_work(lease.holders, lease.id.number, lease.reached)
-        try:
-            yield from Tenure(self, lease, work).run()
-        finally:
-            work.close()
+            self._open = self._library.load(code, (yield from fetch(self, lease, lease.model)))
+            yield Sleep(0)
+        yield from (
+            self._run_rounds(lease, lease.work)
+            if isinstance(lease.work, Rota)
+            else self._run_task(lease, lease.work)
+        )
+
+    def _run_rounds(self, lease: Lease, rota: Rota) -> Steps[None]:
+        numbers = range(lease.id.number, lease.id.number + rota.shifts)
+        turnstile = Turnstile(self) if rota.shifts > 1 else None
+        with turns.open_all(self._open, rota.holders, numbers, rota.reached) as works:
+            tenures = [
+                Tenure(self, lease, number, work, self._meter, turnstile).run()
+                for number, work in zip(numbers, works, strict=True)
+            ]
+            yield from self.together(tenures, len(tenures))
+
+    def _run_task(self, lease: Lease, unit: int) -> Steps[None]:
+        meter = self._meter
+        meter.task_began_at = began_at = self.now
+        meter.switch(COMPUTING)
+        yield Sleep(0)
+        errand: Errand
+        with contextlib.closing(self._open(unit)) as errand:
+            while (files := errand.poll()) is None:
+                yield Sleep(min(0.001 + (self.now - began_at) / 50, REPORT_SECONDS))
+        yield Sleep(0)
+        meter.task_began_at = None
+        meter.switch(SAVING)
+        blob = yield from store(self, lease, blobs.describe(lease.id, 0, "result", unit, files), files)
+        meter.switch(None)
+        yield from insist(Ask(lease.proxy, TaskDone(lease.id, blob)))

@@ -4,31 +4,54 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Self, TypeVar
 
+from aurora.client.supervisor import ClientOptions
+from aurora.grid.depot import Disks
 from aurora.grid.submitter import Submitter
-from aurora.host import config, keys
-from aurora.host.disk import SqliteDisk
+from aurora.host import addresses, keys, nodes
+from aurora.host.addresses import BrokerAddress
+from aurora.host.errands import Capability
 from aurora.host.keys import Keys
 from aurora.host.loop import Loop
-from aurora.host.nodes import Nodes, Place
-from aurora.protocol.core import Steps
-from aurora.protocol.messages import Role
+from aurora.host.nodes import Nodes, Place, StoreOptions
+from aurora.protocol.core import Steps, expect
+from aurora.protocol.messages import Message, Role
+from aurora.services.master import ProxyOptions
 
 T = TypeVar("T")
 
 
+def printable(text: str) -> str:
+    """Names and messages from other machines must not steer the terminal."""
+    return "".join(
+        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
+    )
+
+
 class Connection:
-    def __init__(self, broker: str, own_keys: Keys, check: Callable[[], None] = lambda: None) -> None:
-        self._loop, self._check = Loop(own_keys, Role.SUBMITTER), check
+    def __init__(
+        self,
+        broker: str,
+        own_keys: Keys,
+        role: Role = Role.SUBMITTER,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.keys, self._loop, self._check = own_keys, Loop(own_keys, role), check
         self._said: set[str] = set()
         self.submitter = Submitter(broker, self._say_waiting)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.close()
 
     def _say_waiting(self, reason: str) -> None:
         if reason not in self._said:
             self._said.add(reason)
-            print(f"Waiting: {reason}.", file=sys.stderr)
+            print(f"Waiting: {printable(reason)}", file=sys.stderr)
 
     def do(self, steps: Steps[T], patience_seconds: float = float("inf")) -> T:
         task, give_up_at = self.submitter.spawn(steps), time.monotonic() + patience_seconds
@@ -44,23 +67,36 @@ class Connection:
         result: T = task.result
         return result
 
-    def close(self) -> None:
-        self._loop.close()
+    def ask(
+        self, message: Message, wanted: type[T], patience_seconds: float = 10.0, of_broker: bool = False
+    ) -> T:
+        return expect(self.do(self.submitter.ask(message, patience_seconds, of_broker)), wanted)
 
 
-def standing(grid: str | os.PathLike[str] | config.BrokerAddress) -> "contextlib.closing[Connection]":
+def standing(grid: str | os.PathLike[str] | BrokerAddress, role: Role = Role.SUBMITTER) -> Connection:
     """Connect to a grid, given its broker's address or an ini file with a [Broker] section."""
-    broker = grid if isinstance(grid, config.BrokerAddress) else config.find_broker(grid)
-    return contextlib.closing(Connection(broker.endpoint, keys.load(Role.SUBMITTER)))
+    broker = grid if isinstance(grid, BrokerAddress) else addresses.find_broker(grid)
+    return Connection(broker.endpoint, keys.load(role, broker.ip, broker.port), role)
 
 
-@contextlib.contextmanager
-def embedded(clients: int, warm: int) -> Iterator[Connection]:
-    """A private grid: services and supervisors on threads of this process, and workers as its children."""
-    own_keys = keys.generate()
-    with Nodes(own_keys, lambda _: SqliteDisk()) as nodes:
-        broker = nodes.services(Place())
-        for number in range(clients):
-            nodes.client(broker, is_warm=number < warm)
-        with contextlib.closing(Connection(broker, own_keys, nodes.check)) as connection:
-            yield connection
+class Embedded(contextlib.ExitStack):
+    """A private grid: services and a supervisor on threads of this process, and workers as its children.
+
+    The workers start at once, since they take longest. `open` starts the rest, once the disks have the run.
+    """
+
+    def __init__(self, disks: Disks, cores: int, warm: int, capability: Capability | None = None) -> None:
+        super().__init__()
+        self._disks, self._keys = disks, keys.generate()
+        with contextlib.ExitStack() as stack:
+            self._nodes = stack.enter_context(Nodes(self._keys))
+            self._broker = self._nodes.broker(Place(), disks.broker)
+            options = ClientOptions("this machine", nodes.profile(capability), warm=warm)
+            self._nodes.client(self._broker, cores, options, capability)
+            self.enter_context(stack.pop_all())
+
+    def open(self) -> Connection:
+        self._nodes.proxy(self._broker, Place(), self._disks.proxy, ProxyOptions())
+        self._nodes.state_store(self._broker, Place(), self._disks.states, StoreOptions())
+        self._nodes.message_store(self._broker, Place(), StoreOptions())
+        return self.enter_context(Connection(self._broker, self._keys, check=self._nodes.check))

@@ -1,23 +1,44 @@
 """Running a model in this process."""
 
+import math
 import time
 from collections.abc import Callable
 
 from aurora.client.tenure import CHUNK_BYTES
+from aurora.grid.depot import Depot
+from aurora.grid.jobs import Job
 from aurora.grid.progress import Progress, Watcher
-from aurora.grid.result import Collector
+from aurora.grid.result import Collecting
 from aurora.kernel.budget import Budget
 from aurora.kernel.engine import Engine
 from aurora.kernel.partition import blocks
 from aurora.kernel.program import Program
-from aurora.protocol.messages import NEVER
+from aurora.protocol.runs import NEVER
 from aurora.services.rounds import end_time
 
 
 class LocalRun:
-    def __init__(self, program: Program, collector: Collector, watcher: Watcher) -> None:
-        self.engine = Engine(program, blocks(program.size, 1), [0])
-        self._settings, self._collector, self._watcher = program.settings, collector, watcher
+    """It starts from the depot's cut, if that has one."""
+
+    def __init__(self, program: Program, collector: Collecting, watcher: Watcher, depot: Depot) -> None:
+        self._settings, self._collector, self._watcher, self._depot = (
+            program.settings,
+            collector,
+            watcher,
+            depot,
+        )
+        self._cut = cut = depot.entry.cut if depot.entry else None
+        parts = depot.partition() or blocks(program.size, 1)
+        self.engine = Engine(program, parts, [0] * parts.units, 0, cut.reached if cut else None)
+
+    @property
+    def events(self) -> int:
+        return self.engine.events + (self._cut.events if self._cut else 0)
+
+    @property
+    def can_cut(self) -> bool:
+        """A snapshot would forget a stop, which is at most an instant away."""
+        return self.engine.stop == math.inf
 
     def _stretches(self, step: Callable[[int], bool], pause: Callable[[], bool] = lambda: False) -> bool:
         """Take a step until it is done, in stretches short enough for Ctrl-C and the progress bar."""
@@ -29,29 +50,40 @@ class LocalRun:
             if engine.failure:
                 raise engine.failure.fault.error() from engine.cause
             if engine.record_bytes > CHUNK_BYTES:
-                self.hand_over_records()
-            self._watcher(Progress(engine.reached, settings.start, settings.until, engine.events))
+                self._hand_over_records()
+            self._watcher(Progress(engine.reached, settings.start, settings.until, self.events))
             if is_done or pause():
                 return is_done
 
-    def hand_over_records(self) -> None:
+    def _hand_over_records(self, is_last: bool = False) -> None:
         if records := self.engine.take_records():
             self._collector.add(*records)
+            if not is_last:
+                self._depot.keep_records(*records)
 
     def start(self) -> None:
-        self._stretches(self.engine.start)
+        if self._cut is None:
+            self._stretches(self.engine.start)
+        for unit, blob in enumerate(self._cut.units if self._cut else ()):
+            self.engine.restore(unit, self._depot.shelf.read(blob))
 
     def advance(self, pause: Callable[[], bool] = lambda: False) -> bool:
         """Whether it got to the end before `pause` said to."""
         return self._stretches(lambda handlers: self.engine.advance(NEVER, handlers), pause)
+
+    def save_cut(self, job: Job) -> None:
+        assert job.partition is not None
+        self._hand_over_records()
+        self.engine.repartition(job.partition)
+        self._depot.save_cut(self.engine.reached, self.events, self.engine.snapshot())
 
     def finish(self) -> tuple[list[bytes], float, int]:
         """The finals, the end time and the number of events."""
         engine = self.engine
         end = end_time(engine.stop, self._settings.until, engine.reached)
         self._stretches(lambda handlers: engine.finish(end, handlers))
-        self.hand_over_records()
-        return [engine.final()], end, engine.events
+        self._hand_over_records(is_last=True)
+        return [engine.final()], end, self.events
 
     def close(self) -> None:
         self.engine.close()

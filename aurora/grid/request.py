@@ -6,20 +6,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from aurora.grid.jobs import Job
 from aurora.grid.progress import Progress, Watcher
 from aurora.grid.result import Report
-from aurora.grid.submitter import Job
 from aurora.kernel import compiled, native, shipping
 from aurora.kernel.faults import Failed
-from aurora.kernel.partition import MOST_UNITS, partition
+from aurora.kernel.partition import Partition, partition
 from aurora.kernel.program import Program, Settings
 from aurora.model.model import Model
+from aurora.protocol.runs import MOST_UNITS, Needs
 
 MOST_WORKERS = 1024
 UNITS_PER_CLIENT = 4
 STANDING_CLIENTS = 16
 # From this many LPs on, a model starts out spread over a standing grid, as it is slow to move.
 LARGE_MODEL = 100_000
+# With more links between units, the services are told only the least lookahead.
+MOST_LINKS = 100_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Request:
     report: Report
     workers: int | None
     units: int | None
+    needs: Needs
 
     def compile(self, watcher: Watcher) -> None:
         """Here and first, so that mistakes show at once and workers on this machine find the code cached."""
@@ -40,11 +46,22 @@ class Request:
         except Failed as failure:
             raise failure.fault.error() from None
 
-    def job(self, clients: int, leases: int) -> Job:
+    def job(self, clients: int, leases: int, parts: Partition | None = None) -> Job:
         """Cut for a grid of about that many clients, to start on that many leases."""
-        parts = partition(self.program, self.units or UNITS_PER_CLIENT * clients)
+        program = self.program
+        parts = parts or partition(program, self.units or UNITS_PER_CLIENT * clients)
+        links = parts.lookaheads(program.links) if program.links else None
+        lookahead = program.lookahead if links is None else min((link[2] for link in links), default=math.inf)
         return Job(
-            self.program, parts, shipping.pack(self.program, parts), self.report, leases, bool(self.workers)
+            shipping.pack(program, parts),
+            self.report,
+            msgspec.structs.replace(self.needs, systems=program.platforms or self.needs.systems),
+            parts.units,
+            leases,
+            bool(self.workers),
+            lookahead,
+            links if len(links or ()) <= MOST_LINKS else None,
+            parts,
         )
 
     def standing_job(self) -> Job:
@@ -68,8 +85,9 @@ def check(
     sample_every: float | None = None,
     trace: Iterable[int] = (),
     progress: Any = False,
+    needs: Needs | None = None,
 ) -> Request:
-    """Takes the arguments of aurora.run."""
+    """Takes the arguments of aurora.run, and what a package asks of its clients."""
     if not isinstance(model, Model):
         raise TypeError(f"aurora.run() needs an aurora.Model, not {model!r:.60}")
     if sync not in ("auto", "conservative"):
@@ -94,7 +112,7 @@ def check(
     program = Program(model, settings)
     # Only results that are kept need to say which run they are from.
     identity = "" if out is None and grid is None else program.identity()
-    return Request(program, Report.of(program, identity), workers, units)
+    return Request(program, Report.of(program, identity), workers, units, needs or Needs())
 
 
 def _whole(name: str, value: Any, least: float, most: float) -> int:

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from aurora.grid.parquet import Writer
 
 MANIFEST = "result.json"
+# Says which run an unfinished folder belongs to.
+TICKET = "checkpoints/run.json"
 FORMAT = 1
 
 
@@ -34,6 +36,8 @@ class Report(msgspec.Struct):
     identity: str
     # The tables that the model could record into, for those that end up with no rows.
     tables: dict[str, str]
+    # How many tasks it has, if it is task-parallel.
+    tasks: int = 0
 
     @staticmethod
     def of(program: Program, identity: str) -> "Report":
@@ -122,20 +126,40 @@ class Result:
 def claim(out: Path, identity: str) -> None:
     """Take a folder for a run, unless that could overwrite another run's results."""
     out.mkdir(parents=True, exist_ok=True)
-    manifest = out / MANIFEST
-    if manifest.exists():
+    manifest = next((path for path in (out / MANIFEST, out / TICKET) if path.exists()), None)
+    if manifest:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             if json.loads(manifest.read_bytes())["run"] == identity:
                 return
-    elif not any(out.glob("*.parquet")):
+    elif not (any(out.glob("*.parquet")) or any(out.glob("unit-*"))):
         return
+    what = "checkpoints" if manifest == out / TICKET else "results"
     raise FileExistsError(
-        f"{out} holds the results of a run with other code, values or settings; choose another folder"
+        f"{out} holds the {what} of a run with other code, values or settings; choose another folder"
     )
+
+
+def write_manifest(out: Path, identity: str, result: Result) -> None:
+    manifest = {"format": FORMAT, "run": identity, **vars(result)}
+    manifest["tables"] = {name: result.tables.path(name).name for name in result.tables}
+    (out / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+
+
+class Collecting(Protocol):
+    # Whether what a failed run has published is of use.
+    keeps_parts: bool
+
+    def add(self, since: float, chunk: bytes) -> None: ...
+    def finish(
+        self, finals: list[bytes], end_time: float, events: int, stats: dict[str, float]
+    ) -> Result: ...
+    def close(self) -> None: ...
 
 
 class Collector:
     """Takes a run's chunks of records as they come, and makes its result."""
+
+    keeps_parts = False
 
     def __init__(self, report: Report, out: str | os.PathLike[str] | None) -> None:
         self._report, self._out = report, None if out is None else Path(out).absolute()
@@ -163,15 +187,10 @@ class Collector:
             events, digest, end_time, statistics, Tables(self._folder, names, self._report.tables), stats
         )
         if self._out:
-            self._write_manifest(self._out, result)
+            write_manifest(self._out, self._report.identity, result)
         for name in names:
             self._folder.draft(name).replace(self._folder.table(name))
         return result
-
-    def _write_manifest(self, out: Path, result: Result) -> None:
-        manifest = {"format": FORMAT, "run": self._report.identity, **vars(result)}
-        manifest["tables"] = {name: result.tables.path(name).name for name in result.tables}
-        (out / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
     def close(self) -> None:
         """Remove what an unfinished run has written."""

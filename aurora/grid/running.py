@@ -3,28 +3,26 @@
 import contextlib
 import math
 import os
-import secrets
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import msgspec
 
-from aurora.grid import connection
+from aurora.grid.attending import Attendance, attend
+from aurora.grid.connection import Embedded
+from aurora.grid.jobs import Job
 from aurora.grid.local import LocalRun
 from aurora.grid.progress import Watcher, watching
 from aurora.grid.request import Request, check
-from aurora.grid.result import Collector, Result
-from aurora.grid.submitter import Head, Job
+from aurora.grid.result import Result
 from aurora.host import system
-from aurora.host.config import BrokerAddress
 from aurora.kernel.faults import Failed
 from aurora.model import importing
 from aurora.model.errors import CannotTravel
 from aurora.model.model import Model
-from aurora.protocol.core import GridError
-from aurora.protocol.messages import Stats
-from aurora.services import placement
+from aurora.protocol.runs import Needs, Stats
+from aurora.services import conductor, placement
 
 # Left to itself, a model runs in this process until it has run this long and has that long to go.
 TRIAL_SECONDS, WORTH_A_GRID_SECONDS = 0.25, 1.5
@@ -57,81 +55,88 @@ def run(
     units: how many work units to cut the model into.
     compile: False runs @aurora.compiled classes as plain Python.
     grid: a standing grid, as HOST:PORT or an ini file. Without it, any grid is embedded.
-    out: a folder for the results. Without it, they last as long as the Result does.
+    out: a folder for results and checkpoints; an interrupted run resumes from it. Without it, the
+        results last as long as the Result does.
     warmup: the time from which tallies and levels count.
     sample_every: the interval of the table "levels".
     trace: LPs whose events are listed in the table "trace".
     progress: True for a progress bar, or a function to call with each Progress.
     """
-    arguments, began_at = dict(locals()), time.monotonic()
+    arguments = dict(locals())
     importing.intercept(arguments)
-    request = check(**arguments)
-    with watching(progress) as watcher:
+    return run_with(Needs(), arguments)
+
+
+def run_with(needs: Needs, arguments: dict[str, Any]) -> Result:
+    """As `run`, for a package that asks something of its clients."""
+    began_at, grid = time.monotonic(), arguments.get("grid")
+    request = check(**arguments, needs=needs)
+
+    def carry_out(way: Callable[[_Run], Result]) -> Result:
+        with (
+            attend(request.report, arguments.get("out"), watcher) as attendance,
+            contextlib.closing(_Run(request, attendance)) as running,
+        ):
+            return way(running)
+
+    with watching(arguments.get("progress", False)) as watcher:
         request.compile(watcher)
         if grid is not None:
-            result = _carry_out(request, out, watcher, lambda run: run.on_standing_grid(grid))
-        elif workers is not None:
-            result = _carry_out(request, out, watcher, _Run.on_embedded_grid if workers else _Run.here)
+            result = carry_out(lambda run: run.attendance.on_standing_grid(grid, request.standing_job))
+        elif request.workers is not None:
+            result = carry_out(_Run.on_embedded_grid if request.workers else _Run.here)
         else:
+            # A Deadline, or a crash in native code, must not take this process with it.
+            is_risky = needs.deadline_seconds or request.program.platforms is not None
             try:
-                result = _carry_out(request, out, watcher, _Run.here_then_on_a_grid)
+                result = carry_out(_Run.on_embedded_grid if is_risky else _Run.here_then_on_a_grid)
             except CannotTravel:
                 # Nobody has asked that it should.
-                result = _carry_out(request, out, watcher, _Run.here)
+                result = carry_out(_Run.here)
     result.stats["seconds"] = time.monotonic() - began_at
     return result
 
 
-def _carry_out(
-    request: Request, out: str | os.PathLike[str] | None, watcher: Watcher, way: "Callable[[_Run], Result]"
-) -> Result:
-    with (
-        contextlib.closing(Collector(request.report, out)) as collector,
-        contextlib.closing(_Run(request, collector, watcher)) as running,
-    ):
-        try:
-            return way(running)
-        except Failed as failure:
-            raise failure.fault.error() from failure.__cause__
-
-
-def upload(run_id: str, broker: BrokerAddress, arguments: dict[str, Any]) -> None:
-    """Leave a run with a standing grid. The arguments are those of `run`."""
-    arguments = arguments | {"grid": broker}
-    request = check(**arguments)
-    request.compile(lambda _: None)
-    with connection.standing(broker) as grid:
-        grid.do(grid.submitter.submit(secrets.token_hex(8), run_id, request.standing_job()))
-
-
 class _Run:
-    def __init__(self, request: Request, collector: Collector, watcher: Watcher) -> None:
-        self._request, self._collector, self._watcher = request, collector, watcher
-        self._token = secrets.token_hex(8)
+    def __init__(self, request: Request, attendance: Attendance) -> None:
+        self.attendance, self._request, self._depot = attendance, request, attendance.depot
         self._local: LocalRun | None = None
+
+    def _load(self, leases: int) -> Job:
+        """Units cannot change between a cut and its resumption."""
+        job = self._request.job(self._clients(), leases, self._depot.partition())
+        self._depot.load(job)
+        return job
 
     def _start_here(self) -> LocalRun:
         if self._local is None:
-            self._local = LocalRun(self._request.program, self._collector, self._watcher)
+            attendance = self.attendance
+            self._local = LocalRun(
+                self._request.program, attendance.collector, attendance.watcher, self._depot
+            )
             self._local.start()
         return self._local
 
     def here(self) -> Result:
+        depot, collector, stats = self._depot, self.attendance.collector, Stats()
+        if depot.entry and depot.entry.outcome:
+            return self.on_embedded_grid()
+        job = self._load(1) if depot.entry else None
+        for records in depot.published():
+            collector.add(*records)
         local = self._start_here()
-        local.advance()
-        return self._collector.finish(*local.finish(), msgspec.structs.asdict(Stats()))
-
-    def _follow(self, grid: connection.Connection) -> Result:
-        return grid.do(grid.submitter.follow(self._token, self._collector, self._watcher))
-
-    def on_standing_grid(self, address: str | os.PathLike[str]) -> Result:
-        with connection.standing(address) as grid:
-            grid.do(grid.submitter.submit(self._token, self._token, self._request.standing_job()))
+        due_at = time.monotonic() + conductor.CUT_SECONDS if depot.is_kept else math.inf
+        while not local.advance(lambda: time.monotonic() > due_at and local.can_cut):  # noqa: B023
             try:
-                return self._follow(grid)
-            finally:
-                with contextlib.suppress(GridError):
-                    grid.do(grid.submitter.remove(self._token), patience_seconds=2.0)
+                job, began_at = job or self._load(1), time.monotonic()
+                local.save_cut(job)
+            except (CannotTravel, Failed):
+                # It can still finish here, without checkpoints.
+                due_at = math.inf
+            else:
+                stats.cuts += 1
+                due_at = time.monotonic() + conductor.cut_interval(time.monotonic() - began_at)
+        return collector.finish(*local.finish(), msgspec.structs.asdict(stats))
 
     def _clients(self) -> int:
         """A client with no unit would idle, and a unit has at least one LP."""
@@ -139,13 +144,15 @@ class _Run:
         return min(request.workers or system.cores(), request.units or size, size)
 
     def on_embedded_grid(self) -> Result:
-        clients = self._clients()
-        with connection.embedded(clients, warm=clients) as grid:
-            grid.do(grid.submitter.submit(self._token, self._token, self._request.job(clients, clients)))
-            return self._follow(grid)
+        leases = self._clients() if self._request.workers else 1
+        with Embedded(self._depot.disks, self._clients(), leases) as grid:
+            self._load(leases)
+            return self.attendance.follow(grid)
 
     def here_then_on_a_grid(self) -> Result:
         """A short run ends before a grid could have started. A long one moves, and so gets checkpoints."""
+        if self._depot.entry:
+            return self.on_embedded_grid()
         program, set_up_at = self._request.program, time.monotonic()
         local = self._start_here()
         engine, start, began_at = local.engine, program.settings.start, time.monotonic()
@@ -160,22 +167,14 @@ class _Run:
             clients, seconds = self._clients(), time.monotonic() - began_at
             windows = placement.windows(engine.reached - start, program.lookahead, engine.events)
             leases = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS).best(clients)
-            with connection.embedded(clients, leases) as grid:
+            with Embedded(self._depot.disks, clients, leases) as grid:
                 ready_at = time.monotonic() + WORKER_START_SECONDS
-                is_over = local.advance(lambda: time.monotonic() > ready_at)
-                # A snapshot would forget a stop, which is at most an instant away.
-                if not is_over and engine.stop == math.inf:
-                    self._hand_over(local, grid, self._request.job(clients, leases))
-                    return self._follow(grid)
+                if not local.advance(lambda: time.monotonic() > ready_at) and local.can_cut:
+                    local.save_cut(self._load(leases))
+                    local.close()
+                    system.return_free_memory()
+                    return self.attendance.follow(grid, self._depot.entry.chunks if self._depot.entry else 0)
         return self.here()
-
-    def _hand_over(self, local: LocalRun, grid: connection.Connection, job: Job) -> None:
-        local.hand_over_records()
-        local.engine.repartition(job.partition)
-        head = Head(local.engine.reached, local.engine.events, local.engine.snapshot())
-        grid.do(grid.submitter.submit(self._token, self._token, job, head))
-        local.close()
-        system.return_free_memory()
 
     def close(self) -> None:
         if self._local:

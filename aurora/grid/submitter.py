@@ -1,62 +1,47 @@
 """The submitter's core: it uploads a package, follows its run and fetches what the run publishes."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 
+from aurora.grid.jobs import Job
 from aurora.grid.progress import Progress, Watcher
-from aurora.grid.result import Collector, Report, Result
-from aurora.host import system
-from aurora.kernel import shipping
+from aurora.grid.result import Collecting, Report, Result
 from aurora.kernel.faults import Fault
-from aurora.kernel.partition import Partition
-from aurora.kernel.program import Program
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask, GridError, Sleep, Steps, expect
 from aurora.protocol.directory import Member, no_broker
 from aurora.protocol.messages import (
-    Blob,
-    Cut,
-    LeaseId,
+    MOVED,
     Message,
     Ok,
-    Package,
     Refused,
-    Remove,
     Reserve,
     Reserved,
+    Standing,
     Status,
     Submit,
     Watch,
 )
+from aurora.protocol.runs import Blob
 
 T = TypeVar("T")
 
-# How long the grid's services may be missing. They may start in any order, and may restart.
+# How long the grid's services may be missing, until it has the run. They may start in any order.
 PATIENCE_SECONDS = 60.0
+# A shorter wait is not worth a word.
+QUIET_SECONDS = 2.0
 PAST_ALL_CHUNKS = 2**62
+CLIENTS_NAMED = 20
 
 
-@dataclass(frozen=True)
-class Head:
-    """The start of a run that the submitter has made itself."""
-
-    reached: float
-    events: int
-    states: Iterable[tuple[int, bytes]]
-
-
-@dataclass(frozen=True)
-class Job:
-    program: Program
-    partition: Partition
-    parcel: shipping.Parcel
-    report: Report
-    leases: int
-    is_pinned: bool
+def why_waiting(standing: Standing) -> str:
+    unfit = [f"\n  {name} {why}" for name, why in sorted(standing.unfit.items())[:CLIENTS_NAMED]]
+    if len(standing.unfit) > CLIENTS_NAMED:
+        unfit.append(f"\n  and {len(standing.unfit) - CLIENTS_NAMED:,} more, which `aurora status` lists")
+    return f"{standing.id} needs {standing.waiting_for}{''.join(unfit)}"
 
 
 class Submitter(Member):
@@ -64,94 +49,121 @@ class Submitter(Member):
         super().__init__(broker)
         self._on_wait = on_wait
 
-    def _ask(self, message: Message, wanted: type[T]) -> Steps[T]:
-        began_at, pause = self.now, 0.005
+    def ask(
+        self, message: Message, patience_seconds: float = PATIENCE_SECONDS, of_broker: bool = False
+    ) -> Steps[Message]:
+        """The master's answer, or the broker's, once it is not a refusal for now."""
+        began_at, pause = self.now, 0.002
         while True:
-            answer = yield Ask(self.proxy, message, patience_seconds=2.0)
+            answer: Message | None = yield Ask(
+                self.broker if of_broker else self.proxy, message, patience_seconds=2.0
+            )
             if answer is not None and not (isinstance(answer, Refused) and answer.for_now):
-                return expect(answer, wanted)
-            refusal = answer or self.refusal
+                return answer
+            refusal = answer if isinstance(answer, Refused) else self.refusal
             if refusal:
                 reason = refusal.reason
-            elif self.master:
-                reason = "the master proxy does not answer"
+            elif self.master and not of_broker:
+                reason = f"the master proxy, {self.master.name}, does not answer"
             else:
                 reason = no_broker(self.broker)
-            if self.now - began_at > PATIENCE_SECONDS or (refusal and not refusal.for_now):
+            if self.now - began_at > patience_seconds or (refusal and not refusal.for_now):
                 raise GridError(reason)
             if self.now - began_at > 1.0:
                 self._on_wait(reason)
             yield Sleep(pause := min(2 * pause, 0.25))
 
-    def _track_store(self, question: Message, wanted: type[Reserved | Status]) -> Steps[Callable[[], str]]:
-        """The state store's address, kept current until the calling task ends. It changes on a restart."""
-        latest = yield from self._ask(question, wanted)
+    def status(
+        self, run_id: str, seen: int = PAST_ALL_CHUNKS, patience_seconds: float = math.inf
+    ) -> Steps[Status]:
+        return expect((yield from self.ask(Watch(run_id, seen), patience_seconds)), Status)
 
-        def refresh() -> Steps[None]:
-            nonlocal latest
-            while True:
-                yield Sleep(1.0)
-                latest = yield from self._ask(question, wanted)
+    def submit(self, run: str, run_id: str, job: Job) -> Steps[None]:
+        package, parcel = job.package(run), job.parcel
+        size = package.code.size + package.model.size
+        request = Reserve(run, run_id, package.units, package.needs.unit_bytes, size)
 
-        self.spawn(refresh(), is_child=True)
-        return lambda: latest.state_store
+        def upload(place: Reserved) -> Steps[None]:
+            for blob, data in ((package.code, parcel.code), (package.model, parcel.model)):
+                yield from blobs.upload(self, place.shards[0].stores[0], blob, data)
+            self.wake(request)
 
-    def submit(self, run: str, run_id: str, job: Job, head: Head | None = None) -> Steps[None]:
-        store = yield from self._track_store(Reserve(run, run_id), Reserved)
-
-        def put(kind: Any, number: int, data: bytes) -> Steps[Blob]:
-            return blobs.upload(self, store, blobs.describe(LeaseId(run, 0, 0), 0, kind, number, data), data)
-
-        program, parcel = job.program, job.parcel
-        links = job.partition.lookaheads(program.links) if program.links else None
-        package = Package(
-            code=(yield from put("package", 0, parcel.code)),
-            model=(yield from put("package", 1, parcel.model)),
-            python=system.PYTHON if parcel.has_bytecode else None,
-            units=job.partition.units,
-            lookahead=program.lookahead
-            if links is None
-            else min((link[2] for link in links), default=math.inf),
-            links=links,
-            start=program.settings.start,
-            until=program.settings.until,
-            leases=job.leases,
-            is_pinned=job.is_pinned,
-            report=msgspec.msgpack.encode(job.report),
-        )
-        cut = None
-        if head:
-            states = yield from self.together((put("state", *state) for state in head.states), blobs.AT_ONCE)
-            cut = Cut(0, 0, head.reached, head.events, states)
-        yield from self._ask(Submit(run, package, cut), Ok)
+        # The master says Ok to this once it has the package, and it is safe.
+        while not isinstance(place := (yield from self.ask(request)), Ok):
+            task = self.spawn(upload(reserved := expect(place, Reserved)), is_child=True)
+            while place == reserved and not task.is_done:
+                yield Sleep(1.0, request)
+                place = place if task.is_done else (yield from self.ask(request))
+            self.cancel(task)
+            if (
+                place == reserved
+                and (answer := (yield from self.ask(Submit(run, reserved.ticket, package)))) != MOVED
+            ):
+                expect(answer, Ok)
+                return
 
     def report(self, run_id: str) -> Steps[Report]:
-        status = yield from self._ask(Watch(run_id, PAST_ALL_CHUNKS), Status)
+        status = yield from self.status(run_id, patience_seconds=PATIENCE_SECONDS)
         return msgspec.msgpack.decode(status.report, type=Report)
 
-    def follow(self, run_id: str, collector: Collector, watcher: Watcher) -> Steps[Result]:
-        seen, run, began_at = 0, None, self.now
-        store = yield from self._track_store(Watch(run_id, PAST_ALL_CHUNKS), Status)
+    def first_news(self, run_id: str) -> Steps[Standing]:
+        """Where a new run stands, once clients have had a moment to try it."""
+        give_up_at = self.now + 2 * QUIET_SECONDS
         while True:
-            status = yield from self._ask(Watch(run_id, seen), Status)
-            if status.run != (run := run or status.run):
+            standing = (yield from self.status(run_id, patience_seconds=PATIENCE_SECONDS)).standing
+            is_untried = standing.state == "running" and not standing.events
+            if self.now > give_up_at or not (is_untried or self.now < give_up_at - 1.8 * QUIET_SECONDS):
+                return standing
+            yield Sleep(0.05)
+
+    def follow(self, run_id: str, collector: Collecting, watcher: Watcher, seen: int = 0) -> Steps[Result]:
+        """The run is safe with the grid, so this outwaits any failure."""
+        status = first = yield from self.status(run_id, seen)
+        began_at = moved_at = self.now
+
+        def note(latest: Status) -> None:
+            if latest.run != first.run:
                 raise GridError(f"the run {run_id} was removed, and another has taken its ID")
-            watcher(Progress(status.time, status.start, status.until, status.events, status.waiting_for))
-            for chunk in status.chunks:
-                collector.add(chunk.since, (yield from blobs.download(self, store, chunk.blob)))
+            first.stores = latest.stores
+
+        def keep_up() -> Steps[None]:
+            """Stores may move or vanish during a download."""
+            while True:
+                yield Sleep(1.0)
+                latest = yield from self.status(run_id)
+                note(latest)
+                if latest.outcome and not latest.stores:
+                    _raise_if_failed(latest)
+                    self._on_wait(f"the state store with the results of {run_id} is away")
+
+        def download(blob: Blob) -> Steps[bytes]:
+            choices = [lambda at=at: first.stores[at] if first.stores else None for at in (0, -1)]
+            return blobs.download(self, choices, blob)
+
+        self.spawn(keep_up(), is_child=True)
+        while True:
+            note(status)
+            now = status.standing
+            watcher(Progress(now.time, now.start, now.until, now.events, now.waiting_for))
+            if now.state != "waiting":
+                moved_at = self.now
+            elif self.now - moved_at > QUIET_SECONDS:
+                self._on_wait(why_waiting(now))
+            for chunk in status.chunks if now.state != "failed" or collector.keeps_parts else ():
+                collector.add(chunk.since, (yield from download(chunk.blob)))
             seen += len(status.chunks)
             if outcome := status.outcome:
-                break
+                _raise_if_failed(status)
+                finals = yield from self.together(map(download, outcome.finals), blobs.AT_ONCE)
+                return collector.finish(
+                    finals, outcome.end_time, outcome.events, msgspec.structs.asdict(now.stats)
+                )
             yield Sleep(min(0.005 + (self.now - began_at) / 100, 0.1))
-        if outcome.fault:
-            raise msgspec.msgpack.decode(outcome.fault, type=Fault).error()
-        if outcome.error:
-            raise GridError(f"the run failed: {outcome.error}")
-        downloads = (blobs.download(self, store, blob) for blob in outcome.finals)
-        finals = yield from self.together(downloads, blobs.AT_ONCE)
-        return collector.finish(
-            finals, outcome.end_time, outcome.events, msgspec.structs.asdict(status.stats)
-        )
+            status = yield from self.status(run_id, seen)
 
-    def remove(self, run_id: str) -> Steps[None]:
-        yield from self._ask(Remove(run_id), Ok)
+
+def _raise_if_failed(status: Status) -> None:
+    if status.outcome and status.outcome.fault:
+        raise msgspec.msgpack.decode(status.outcome.fault, type=Fault).error()
+    if status.outcome and status.outcome.error:
+        raise GridError(f"the run failed: {status.outcome.error}")

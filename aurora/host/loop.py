@@ -1,19 +1,22 @@
 """Hosts one core on ZeroMQ. Every socket is encrypted, and admits only the grid's keys."""
 
 import contextlib
+import math
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import zmq
 from zmq.utils import z85
 
-from aurora.host.disk import SqliteDisk
+from aurora.host.disk import BufferedDisk, DiskFull
 from aurora.host.keys import Keys
 from aurora.protocol import wire
-from aurora.protocol.core import Core, GridError, Peer
-from aurora.protocol.messages import MOST_MESSAGE_BYTES, Role
+from aurora.protocol.core import Core, GridError, Peer, log
+from aurora.protocol.directory import show
+from aurora.protocol.messages import MOST_MESSAGE_BYTES, Refused, Role
 
 # Plain ints, because pyzmq's enums cost microseconds on a path that has few to spare.
 _POLLIN, _NOBLOCK, _MORE = int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -21,22 +24,36 @@ _POLLIN, _NOBLOCK, _MORE = int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.NOBLOCK | 
 _DEAF_SECONDS = 0.002
 # An unused connection may be to an address that is gone, which ZeroMQ would dial for ever.
 _IDLE_SECONDS = 60.0
+# One that has been turned away is never dialled again, and one across a broken link may hang for
+# minutes. So a connection that leaves requests unanswered is replaced, with time for a slow network.
+_MUTE_SECONDS, _SLOW_BYTES_PER_SECOND = 2.0, 25e3
+_WRITES_PER_COMMIT = 32
 
 
 def endpoint(host: str, port: int | str) -> str:
     return f"tcp://{host}:{port}"
 
 
+@dataclass(slots=True)
+class _Line:
+    dealer: "zmq.Socket[bytes]"
+    used_at: float
+    # Since when a request has waited with nothing heard, and the largest message either way.
+    asked_at: float = math.inf
+    largest: int = 0
+
+
 class Loop:
-    def __init__(self, keys: Keys, role: Role) -> None:
-        self._keys, self._role = keys, role
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+    def __init__(self, keys: Keys, role: Role, io_threads: int = 1) -> None:
+        self._secret, self._broker_key = keys.secret[role], keys.public[Role.SERVICE]
+        self._key = zmq.curve_public(self._secret.encode()).decode()
+        self._always_admitted = {self._broker_key: Role.SERVICE, self._key: role}
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context(io_threads)
         self._context.setsockopt(zmq.LINGER, 0)
         self._context.setsockopt(zmq.MAXMSGSIZE, MOST_MESSAGE_BYTES)
         self._context.setsockopt(zmq.RECONNECT_IVL, 50)
         self._server: zmq.Socket[bytes] | None = None
-        self._dialled: dict[str, zmq.Socket[bytes]] = {}
-        self._used: set[str] = set()
+        self._lines: dict[str, _Line] = {}
         self._readers: dict[Any, Callable[[Core], None]] = {}
         self._watched: list[tuple[Any, int]] = []
         self._is_stopped = False
@@ -50,51 +67,61 @@ class Loop:
             del self._readers[source]
         self._watched = [(each, _POLLIN) for each in self._readers]
 
-    def listen(self, host: str, port: int = 0) -> str:
-        """Serve on an address, and return it. Port 0 takes any free one."""
-        gate = self._context.socket(zmq.REP)
-        gate.bind("inproc://zeromq.zap.01")
-        self._watch(gate, lambda core: self._admit(gate))
-        self._server = server = self._context.socket(zmq.ROUTER)
-        server.curve_server, server.curve_secretkey = True, self._keys.secret[self._role].encode()
-        # Without these two, a socket whose gate has gone admits everyone.
-        server.zap_domain, server.zap_enforce_domain = b"aurora", True
+    def listen(self, host: str, port: int = 0, known_as: str | None = None) -> str:
+        """Serve on one more address, and return it as others must dial it. Port 0 takes any free one."""
+        if self._server is None:
+            gate = self._context.socket(zmq.REP)
+            gate.bind("inproc://zeromq.zap.01")
+            self._watch(gate, lambda core: self._admit(core, gate))
+            self._server = server = self._context.socket(zmq.ROUTER)
+            server.curve_server, server.curve_secretkey = True, self._secret.encode()
+            # Without these two, a socket whose gate has gone admits everyone.
+            server.zap_domain, server.zap_enforce_domain = b"aurora", True
+            # Frees the connections of machines that have vanished.
+            server.tcp_keepalive = 1
+            self._watch(server, self._read_caller)
         try:
-            server.bind(endpoint(socket.gethostbyname(host), port or "*"))
+            self._server.bind(endpoint(socket.gethostbyname(host), port or "*"))
         except (zmq.ZMQError, OSError) as error:
             raise GridError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-        self._watch(server, self._read_caller)
-        return server.getsockopt_string(zmq.LAST_ENDPOINT)
+        bound = self._server.getsockopt_string(zmq.LAST_ENDPOINT)
+        address = endpoint(known_as, bound.rpartition(":")[2]) if known_as else bound
+        return address if self._key == self._broker_key else f"{address}#{self._key}"
 
-    def _admit(self, gate: "zmq.Socket[bytes]") -> None:
+    def _role_of(self, core: Core, key: str) -> Role | None:
+        return core.admissions.roles.get(key) or self._always_admitted.get(key)
+
+    def _admit(self, core: Core, gate: "zmq.Socket[bytes]") -> None:
         version, request, _, _, _, mechanism, *credentials = gate.recv_multipart()
-        key = z85.encode(credentials[0]).decode() if mechanism == b"CURVE" else None
-        role = next((role.value for role, public in self._keys.public.items() if public == key), "")
-        gate.send_multipart([version, request, b"200" if role else b"400", b"", role.encode(), b""])
+        key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
+        verdict = b"200" if self._role_of(core, key.decode()) else b"400"
+        gate.send_multipart([version, request, verdict, b"", key, b""])
 
-    def dial(self, address: str, server: Role = Role.SERVICE) -> "zmq.Socket[bytes]":
+    def dial(self, address: str) -> "zmq.Socket[bytes]":
+        place, _, server_key = address.partition("#")
         dealer = self._context.socket(zmq.DEALER)
-        dealer.curve_serverkey = self._keys.public[server].encode()
-        dealer.curve_publickey = self._keys.public[self._role].encode()
-        dealer.curve_secretkey = self._keys.secret[self._role].encode()
         try:
-            dealer.connect(address)
-        except zmq.ZMQError as error:
+            dealer.curve_serverkey = (server_key or self._broker_key).encode()
+            dealer.curve_publickey, dealer.curve_secretkey = self._key.encode(), self._secret.encode()
+            dealer.connect(place)
+        except zmq.ZMQError:
             dealer.close()
-            raise GridError(f"cannot connect to {address}: {error.strerror}") from None
-        self._dialled[address] = dealer
-        self._watch(dealer, lambda core: self._read_server(core, address, dealer))
+            raise
+        line = self._lines[address] = _Line(dealer, time.monotonic())
+        self._watch(dealer, lambda core: self._read_server(core, address, line))
         return dealer
 
-    def _hang_up_unused(self) -> None:
-        for address in self._dialled.keys() - self._used:
-            dealer = self._dialled.pop(address)
-            self._watch(dealer, None)
-            dealer.close()
-        self._used.clear()
+    def _hang_up(self, core: Core, now: float) -> None:
+        for address, line in list(self._lines.items()):
+            is_mute = now - line.asked_at > _MUTE_SECONDS + line.largest / _SLOW_BYTES_PER_SECOND
+            if (is_mute or now - line.used_at > _IDLE_SECONDS) and not line.dealer.poll(0):
+                self._watch(self._lines.pop(address).dealer, None)
+                line.dealer.close()
+                core.ask_again(address)
 
-    def _read_server(self, core: Core, address: str, dealer: "zmq.Socket[bytes]") -> None:
-        data = dealer.recv(copy=False).buffer
+    def _read_server(self, core: Core, address: str, line: _Line) -> None:
+        data = line.dealer.recv(copy=False).buffer
+        line.asked_at, line.largest = math.inf, max(line.largest, len(data))
         try:
             envelope = wire.decode(data)
         except wire.Unacceptable as error:
@@ -107,7 +134,11 @@ class Loop:
         while frame.more:
             frame = self._server.recv(copy=False)
         try:
-            envelope = wire.decode(frame.buffer, Role(frame.get("User-Id")))
+            # Asked anew for each message, since a key may be revoked while it is connected.
+            role = self._role_of(core, str(frame.get("User-Id")))
+            envelope = wire.decode(frame.buffer, role)
+            if role is None:
+                raise wire.Unacceptable(envelope.number, "this key has been revoked")
         except wire.Unacceptable as error:
             self._send(peer, error.answer)
         else:
@@ -117,28 +148,49 @@ class Loop:
         """A message that cannot be queued is dropped, as any may be; whoever needs it asks again."""
         data = wire.encode(envelope)
         if len(data) > MOST_MESSAGE_BYTES:
-            raise GridError(
-                f"a {type(envelope.message).__name__} of {len(data):,} bytes is too large to send"
-            )
+            reason = f"a {type(envelope.message).__name__} of {len(data):,} bytes is too large to send"
+            if isinstance(peer, str):
+                raise GridError(reason)
+            data = wire.encode(wire.Envelope(envelope.number, Refused(reason)))
         try:
             if isinstance(peer, str):
-                self._used.add(peer)
-                (self._dialled.get(peer) or self.dial(peer)).send(data, _NOBLOCK, copy=False)
+                if peer not in self._lines:
+                    self.dial(peer)
+                line = self._lines[peer]
+                line.used_at, line.largest = time.monotonic(), max(line.largest, len(data))
+                if envelope.number:
+                    line.asked_at = min(line.asked_at, line.used_at)
+                line.dealer.send(data, _NOBLOCK, copy=False)
             elif self._server:
                 self._server.send(peer, _MORE)
                 self._server.send(data, _NOBLOCK, copy=False)
         except zmq.Again:
             pass
+        except zmq.ZMQError as error:
+            log.warning("Cannot reach %s: %s", show(str(peer)), error.strerror)
 
-    def flush(self, core: Core, disk: SqliteDisk | None = None) -> None:
-        if disk:
-            disk.commit()
+    def flush(self, core: Core, disk: BufferedDisk | None = None) -> None:
+        if disk and disk.pending:
+            self._commit(disk)
         outbox, core.outbox = core.outbox, []
-        for peer, envelope in outbox:
+        for peer, envelope in () if disk and disk.pending else outbox:
             self._send(peer, envelope)
 
+    def _commit(self, disk: BufferedDisk) -> None:
+        """Nothing may be said until it is written, so the service stands still while its disk is full."""
+        has_warned = False
+        while not self._is_stopped:
+            try:
+                return disk.commit()
+            except DiskFull as error:
+                if not has_warned:
+                    log.error("Waiting for room: %s", error)
+                has_warned = True
+                time.sleep(0.5)
+        return None
+
     def run(
-        self, core: Core, disk: SqliteDisk | None = None, until: Callable[[], bool] = lambda: False
+        self, core: Core, disk: BufferedDisk | None = None, until: Callable[[], bool] = lambda: False
     ) -> None:
         polled_at = tidied_at = time.monotonic()
         while not self._is_stopped:
@@ -147,14 +199,18 @@ class Loop:
             if until():
                 return
             now = time.monotonic()
-            wait = min(core.wake_at - now, _IDLE_SECONDS)
+            wait = min(core.wake_at - now, _MUTE_SECONDS)
             if wait <= 0 and now - polled_at < _DEAF_SECONDS:
                 continue
-            for source, _ in zmq.zmq_poll(self._watched, int(wait * 1000) + 1 if wait > 0 else 0):
-                self._readers[source](core)
+            ready = zmq.zmq_poll(self._watched, int(wait * 1000) + 1 if wait > 0 else 0)
+            for _ in range(_WRITES_PER_COMMIT):
+                for source, _ in ready:
+                    self._readers[source](core)
+                if not (disk and disk.pending and (ready := zmq.zmq_poll(self._watched, 0))):
+                    break
             polled_at = time.monotonic()
-            if now - tidied_at > _IDLE_SECONDS:
-                self._hang_up_unused()
+            if now - tidied_at > _MUTE_SECONDS / 4:
+                self._hang_up(core, now)
                 tidied_at = now
 
     def stop(self) -> None:

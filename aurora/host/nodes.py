@@ -1,51 +1,65 @@
 """Each program's core, put together with its sockets and its disk, and run on a thread."""
 
 import contextlib
+import dataclasses
 import secrets
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
 
-from aurora.client.supervisor import Supervisor
+from aurora.client.supervisor import ClientOptions, Supervisor
 from aurora.host import system
-from aurora.host.child import ChildProcess
+from aurora.host.addresses import LOOPBACK
+from aurora.host.child import ChildProcess, Orders
 from aurora.host.disk import SqliteDisk
+from aurora.host.errands import Capability
 from aurora.host.keys import Keys
 from aurora.host.loop import Loop
-from aurora.protocol.core import Core, GridError
-from aurora.protocol.messages import ProxyAlive, Role
+from aurora.model import platforms
+from aurora.protocol.core import Core
+from aurora.protocol.messages import HEARTBEAT_SECONDS, ProxyAlive, Role, StoreAlive
+from aurora.protocol.runs import Profile
 from aurora.services.broker import Broker
+from aurora.services.master import ProxyOptions
 from aurora.services.message_store import MessageStore
 from aurora.services.proxy import Proxy
 from aurora.services.state_store import StateStore
 
-LOOPBACK = "127.0.0.1"
-
 
 @dataclass(frozen=True)
 class Place:
-    """Where to listen. Port 0 takes any free one."""
+    """Where to listen, and the host that others dial if that is another. Port 0 takes any free one."""
 
     host: str = LOOPBACK
     port: int = 0
+    known_as: str | None = None
 
-    @staticmethod
-    def that_others_dial(host: str, port: int) -> "Place":
-        if host == "0.0.0.0":
-            raise GridError(
-                "IP must be one of this machine's own addresses, because clients are told to dial it"
-            )
-        return Place(host, port)
+
+@dataclass(frozen=True)
+class StoreOptions:
+    capacity_bytes: int = 0
+    is_backup: bool = False
+    replication_seconds: float = 0.0
+
+
+def profile(capability: Capability | None = None) -> Profile:
+    """This machine, with no limits and no scores."""
+    name, versions = (capability.name, list(capability.versions)) if capability else (None, [])
+    return Profile(system.PYTHON, platforms.detected(), capability=name, versions=versions)
+
+
+def client_name() -> str:
+    return f"{socket.gethostname()}-{secrets.token_hex(3)}"
 
 
 class Nodes:
     """Some of a grid's programs in this process. If one fails, `check` raises its exception."""
 
-    def __init__(self, keys: Keys, open_disk: Callable[[str], SqliteDisk]) -> None:
-        self._keys, self._open_disk = keys, open_disk
+    def __init__(self, keys: Keys, io_threads: int = 1) -> None:
+        self._keys, self._io_threads = keys, io_threads
         self._stack = contextlib.ExitStack()
         self._error: BaseException | None = None
 
@@ -60,12 +74,9 @@ class Nodes:
             raise self._error
 
     def _listen(self, role: Role, place: Place, linger_seconds: float = 0.0) -> tuple[Loop, str]:
-        loop = Loop(self._keys, role)
+        loop = Loop(self._keys, role, self._io_threads)
         self._stack.callback(loop.close, linger_seconds)
-        return loop, loop.listen(place.host, place.port)
-
-    def _disk(self, service: str) -> SqliteDisk:
-        return self._stack.enter_context(contextlib.closing(self._open_disk(service)))
+        return loop, loop.listen(place.host, place.port, place.known_as)
 
     def _start(self, loop: Loop, core: Core, disk: SqliteDisk | None = None) -> None:
         def serve() -> None:
@@ -74,7 +85,7 @@ class Nodes:
             except BaseException as error:
                 self._error = self._error or error
             finally:
-                # On the thread that started the worker, which takes its children with it when it ends.
+                # On the thread that started the workers, which takes its children with it when it ends.
                 if isinstance(core, Supervisor):
                     core.leave()
                     loop.flush(core)
@@ -84,37 +95,51 @@ class Nodes:
         self._stack.callback(thread.join)
         self._stack.callback(loop.stop)
 
-    def broker(self, place: Place) -> str:
-        (loop, address), disk = self._listen(Role.SERVICE, place), self._disk("broker")
-        self._start(loop, Broker(disk), disk)
-        return address
-
-    def proxy(self, broker: str, place: Place) -> str:
-        (loop, address), disk = self._listen(Role.SERVICE, place), self._disk("proxy")
-        self._start(loop, Proxy(ProxyAlive(disk.name, secrets.token_hex(8), address), broker, disk), disk)
-        return address
-
-    def state_store(self, broker: str, place: Place) -> str:
-        (loop, address), disk = self._listen(Role.SERVICE, place), self._disk("statesrv")
-        self._start(loop, StateStore(disk.name, address, broker, disk), disk)
-        return address
-
-    def message_store(self, broker: str, place: Place) -> str:
+    def broker(
+        self,
+        place: Place,
+        disk: SqliteDisk,
+        beat_seconds: float = HEARTBEAT_SECONDS,
+        aliases: Mapping[str, str] = {},
+    ) -> str:
         loop, address = self._listen(Role.SERVICE, place)
-        self._start(loop, MessageStore(secrets.token_hex(8), address, broker))
+        self._start(loop, Broker(disk, self._keys.public, beat_seconds, aliases), disk)
         return address
 
-    def services(self, place: Place) -> str:
-        """All four, and the broker's address."""
-        broker = self.broker(place)
-        for start in (self.proxy, self.state_store, self.message_store):
-            start(broker, Place(place.host))
-        return broker
+    def proxy(self, broker: str, place: Place, disk: SqliteDisk, options: ProxyOptions) -> str:
+        loop, address = self._listen(Role.SERVICE, place)
+        alive = ProxyAlive(disk.name, secrets.token_hex(8), disk.seat, address)
+        self._start(loop, Proxy(alive, broker, disk, options), disk)
+        return address
 
-    def client(self, broker: str, is_warm: bool = True) -> str:
+    def state_store(self, broker: str, place: Place, disk: SqliteDisk, options: StoreOptions) -> str:
+        loop, address = self._listen(Role.SERVICE, place)
+        alive = StoreAlive("state", disk.name, disk.seat, address, **vars(options))
+        self._start(loop, StateStore(alive, broker, disk), disk)
+        return address
+
+    def message_store(self, broker: str, place: Place, options: StoreOptions) -> str:
+        (loop, address), name = self._listen(Role.SERVICE, place), secrets.token_hex(8)
+        self._start(loop, MessageStore(StoreAlive("message", name, name, address, **vars(options)), broker))
+        return address
+
+    def client(
+        self,
+        broker: str,
+        cores: int,
+        options: ClientOptions,
+        capability: Capability | None = None,
+        place: Place | None = None,
+    ) -> Supervisor:
+        """With a place, a push client."""
         # Its goodbye gets a moment to leave.
-        loop, address = self._listen(Role.CLIENT, Place(), linger_seconds=0.2)
-        name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        child = ChildProcess(address, self._keys.only(Role.CLIENT))
-        self._start(loop, Supervisor(name, system.PYTHON, broker, child, is_warm))
-        return name
+        loop, own = self._listen(Role.CLIENT, Place(), linger_seconds=0.2)
+        if place:
+            options = dataclasses.replace(
+                options, address=loop.listen(place.host, place.port, place.known_as)
+            )
+        orders = Orders(own, self._keys.only(Role.CLIENT), capability, self._io_threads)
+        children = [ChildProcess(orders, options.profile.memory_bytes) for _ in range(cores)]
+        supervisor = Supervisor(options, broker, children)
+        self._start(loop, supervisor)
+        return supervisor

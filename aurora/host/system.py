@@ -1,11 +1,13 @@
 """Everything that differs between operating systems."""
 
+import contextlib
 import ctypes
+import functools
 import os
-import platform
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -14,8 +16,9 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PR_SET_PDEATHSIG = 1
 
 
-def name() -> str:
-    return f"{platform.system()}-{platform.machine()}"
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def cores() -> int:
@@ -34,12 +37,47 @@ def out_of_reach_of_ctrl_c() -> dict[str, Any]:
 def die_with_parent() -> None:
     """Where the system offers it, this works even while a handler holds the interpreter."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _libc().prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def bound_to_parent() -> dict[str, Any]:
+    """Popen's options for another program that must not outlive this process."""
+    return {"preexec_fn": die_with_parent} if sys.platform == "linux" else {}
+
+
+def kill_descendants(process: psutil.Process | None = None) -> None:
+    with contextlib.suppress(psutil.Error):
+        for descendant in (process or psutil.Process()).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
+
+
+def kill_family(process: psutil.Popen) -> None:
+    """End a child that is out of reach of Ctrl-C, and whatever it has started."""
+    with contextlib.suppress(OSError, psutil.Error):
+        if sys.platform == "win32":
+            kill_descendants(process)
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def volunteer_for_oom() -> None:
+    """If the machine runs out of memory, this process goes before its owner's do."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def detached() -> dict[str, Any]:
+    """Popen's options for a child that goes on when its terminal closes."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
 
 
 def return_free_memory() -> None:
     """glibc keeps what a process has freed, unless it is asked."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    if sys.platform == "linux" and (trim := getattr(_libc(), "malloc_trim", None)):
         trim(0)
 
 

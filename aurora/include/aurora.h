@@ -1,4 +1,4 @@
-/* Native PDES plugins for Aurora, in C99 or C++. docs/plugins.md is the manual. There is nothing to link. */
+/* Native plugins for Aurora, in C99 or C++. docs/plugins.md is the manual. There is nothing to link. */
 #ifndef AURORA_H
 #define AURORA_H
 
@@ -59,9 +59,27 @@ typedef struct {
     void (*release)(void *state);
 } aurora_plugin;
 
+/* One unit of a task-parallel package. post_run may change `exit_code`; anything but 0 is a failure. */
+typedef struct {
+    int64_t unit, units, exit_code;
+    const char *(*call)(int64_t, const char *);
+} aurora_task;
+
+/* Either hook may be NULL. They run in the unit's folder. */
+typedef struct {
+    const char *name;
+    void (*pre_run)(aurora_task *);
+    void (*post_run)(aurora_task *);
+} aurora_task_plugin;
+
+/* A parameter's string lasts until the hook returns, and is NULL for an unknown name. */
+static inline const char *aurora_task_parameter(aurora_task *t, const char *name) { return t->call(0, name); }
+static inline void aurora_task_add_argument(aurora_task *t, const char *word) { t->call(1, word); }
+static inline void aurora_task_fail(aurora_task *t, const char *message) { t->call(2, message); }
+
 typedef struct {
     int64_t abi, count;
-    const aurora_plugin *plugins;
+    const void *plugins;
 } aurora_plugin_list;
 
 #ifdef __cplusplus
@@ -75,10 +93,12 @@ typedef struct {
 #define AURORA_EXPORT AURORA_LINKAGE __attribute__((visibility("default")))
 #endif
 
-/* Once in a library, with an aurora_plugin in braces for each plugin. */
-#define AURORA_PLUGINS(...)                                                                            \
-    AURORA_EXPORT const aurora_plugin_list *aurora_manifest(void) {                                    \
-        static const aurora_plugin all[] = {__VA_ARGS__};                                              \
+/* Once in a library, with an aurora_plugin or an aurora_task_plugin in braces for each plugin. */
+#define AURORA_PLUGINS(...) AURORA_LIST_(aurora_manifest, aurora_plugin, __VA_ARGS__)
+#define AURORA_TASK_PLUGINS(...) AURORA_LIST_(aurora_task_manifest, aurora_task_plugin, __VA_ARGS__)
+#define AURORA_LIST_(symbol, type, ...)                                                                \
+    AURORA_EXPORT const aurora_plugin_list *symbol(void) {                                             \
+        static const type all[] = {__VA_ARGS__};                                                       \
         static const aurora_plugin_list list = {AURORA_ABI, sizeof all / sizeof *all, all};            \
         return &list;                                                                                  \
     }

@@ -23,7 +23,7 @@ from aurora.kernel.program import Program
 from aurora.kernel.recording import Recorder
 from aurora.kernel.structs import c_type
 from aurora.kernel.work import Failure
-from aurora.protocol.messages import INSTANT_END, Moment
+from aurora.protocol.runs import INSTANT_END, Moment
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_events = msgspec.msgpack.Decoder(parcels.Events).decode

@@ -38,15 +38,9 @@ class _Client(ctypes.Structure):
 
 def _choose(plugin: NativePlugin) -> libraries.Definition:
     try:
-        definitions = libraries.load(plugin)
+        definition: libraries.Definition = libraries.choose(plugin, libraries.load(plugin))
     except ImportError as error:
         raise Failed(Fault(str(error))) from None
-    listed = ", ".join(definitions)
-    if plugin.class_name is None and len(definitions) != 1:
-        raise Failed(Fault(f"{plugin.name} has the plugins {listed}; pick one by its class name"))
-    definition = definitions.get(plugin.class_name or listed)
-    if definition is None:
-        raise Failed(Fault(f"the library has no plugin named {plugin.class_name}; it has {listed}"))
     if not definition.run or bool(definition.pack) != bool(definition.unpack):
         raise Failed(Fault(f"{plugin.name} needs a run hook, and either both of pack and unpack or neither"))
     return definition

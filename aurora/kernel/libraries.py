@@ -1,11 +1,14 @@
 """Loading the shared libraries of native plugins. The structs here mirror include/aurora.h."""
 
 import ctypes
-from typing import Any
+from typing import Any, TypeVar
 
+from aurora.kernel.faults import Failed, Fault
 from aurora.kernel.files import materialise
 from aurora.model import platforms
 from aurora.model.native import NativePlugin
+
+T = TypeVar("T")
 
 ABI = 1
 
@@ -22,10 +25,10 @@ class Definition(ctypes.Structure):
 
 
 class _Manifest(ctypes.Structure):
-    _fields_ = (("abi", ctypes.c_int64), ("count", ctypes.c_int64), ("plugins", ctypes.POINTER(Definition)))
+    _fields_ = (("abi", ctypes.c_int64), ("count", ctypes.c_int64), ("plugins", ctypes.c_void_p))
 
 
-def load(plugin: NativePlugin) -> dict[str, Definition]:
+def load(plugin: NativePlugin, symbol: str = "aurora_manifest", struct: Any = Definition) -> dict[str, Any]:
     """The plugins in this system's library, by name. ImportError if this machine cannot run it."""
     system = platforms.detected()
     file = plugin.library_for(system)
@@ -34,13 +37,24 @@ def load(plugin: NativePlugin) -> dict[str, Definition]:
         raise ImportError(f"{plugin.name} has no library for this system, {system}; it has {listed}")
     problem = f"{file.name} cannot be loaded on this system, {system}"
     try:
-        describe: Any = ctypes.CDLL(str(materialise(file.name, file.data))).aurora_manifest
+        describe: Any = getattr(ctypes.CDLL(str(materialise(file.name, file.data))), symbol)
     except OSError as error:
         raise ImportError(f"{problem}: {error}") from None
     except AttributeError:
-        raise ImportError(f"{problem}: it lists no plugins with AURORA_PLUGINS") from None
+        macro = "AURORA_PLUGINS" if struct is Definition else "AURORA_TASK_PLUGINS"
+        raise ImportError(f"{problem}: it lists no plugins with {macro}") from None
     describe.restype = ctypes.POINTER(_Manifest)
     manifest = describe().contents
     if manifest.abi != ABI:
         raise ImportError(f"{problem}: it has ABI {manifest.abi}, not {ABI}; rebuild it with this aurora.h")
-    return {(each.name or b"").decode(errors="replace"): each for each in manifest.plugins[: manifest.count]}
+    definitions = (struct * manifest.count).from_address(manifest.plugins)
+    return {(each.name or b"").decode(errors="replace"): each for each in definitions}
+
+
+def choose(plugin: NativePlugin, definitions: dict[str, T]) -> T:
+    listed = ", ".join(definitions)
+    if plugin.class_name is None and len(definitions) != 1:
+        raise Failed(Fault(f"{plugin.name} has the plugins {listed}; pick one by its class name"))
+    if (definition := definitions.get(plugin.class_name or listed)) is None:
+        raise Failed(Fault(f"the library has no plugin named {plugin.class_name}; it has {listed}"))
+    return definition

@@ -7,7 +7,6 @@ import numpy as np
 from aurora.kernel.links import Links
 from aurora.kernel.program import Program
 
-MOST_UNITS = 100_000
 # METIS takes about a second for this many links. Larger graphs are coarsened by id first.
 METIS_LINKS = 2_000_000
 

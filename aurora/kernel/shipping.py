@@ -1,6 +1,7 @@
 """A program as bytes, and back: the modeller's files as source, and the rest by cloudpickle."""
 
 import ast
+import contextlib
 import dis
 import importlib.abc
 import importlib.machinery
@@ -104,10 +105,14 @@ def pack(program: Program, partition: Partition) -> Parcel:
         except Exception:
             # It holds a lock or an open file, so each client keeps the one that its own import made.
             homes[id(value)] = owner, name
+    return parcel(Shipment(program, partition, bindings), reach, homes)
+
+
+def parcel(cargo: object, reach: Reach, homes: dict[int, tuple[Any, str]] | None = None) -> Parcel:
     file = io.BytesIO()
-    packer = _Packer(file, homes)
+    packer = _Packer(file, homes or {})
     try:
-        packer.dump(Shipment(program, partition, bindings))
+        packer.dump(cargo)
     except Exception as error:
         raise CannotTravel(f"the model cannot be sent to clients: {error}") from error
     modules = _sources(packer.modules)
@@ -233,14 +238,24 @@ def install(code: bytes) -> None:
     sys.meta_path.insert(0, _Shipped(msgspec.msgpack.decode(code, type=dict[str, Module])))
 
 
-def unpack(model: bytes) -> Shipment:
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
     try:
-        shipment: Shipment = pickle.loads(model)
+        yield
     except (Exception, SystemExit) as error:
         fault = diagnose(error)
         fault.reason = f"a client could not import the model: {fault.reason}"
         fault.is_from_travel = True
         raise Failed(fault) from error
+
+
+def unpack(model: bytes) -> Any:
+    """What was packed. For a Shipment, the globals that its model reads are set too."""
+    with importing():
+        shipment = pickle.loads(model)
+        if not isinstance(shipment, Shipment):
+            return shipment
+        shipment.program.load_libraries()
     constants = shipment.program.constants
     for owner, name, data in shipment.bindings:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from aurora.kernel.faults import Fault
-from aurora.protocol.messages import Moment
+from aurora.protocol.runs import Moment
 
 # The stages of a run, in the order in which their errors count.
 STARTING, RUNNING, FINISHING = range(3)
@@ -27,6 +27,14 @@ class Work(Protocol):
     @property
     def events(self) -> int:
         """How many events have been handled here."""
+
+    @property
+    def messages(self) -> int:
+        """How many have been sent from here."""
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of the plugins' states at the end of the run, and 0 until then."""
 
     @property
     def reached(self) -> float:
@@ -63,5 +71,18 @@ class Work(Protocol):
     def finish(self, end_time: float, budget: int) -> bool: ...
 
     def final(self) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class ErrandFailed(Exception):
+    """A task's program failed, or did not write its files."""
+
+
+class Errand(Protocol):
+    """A task-parallel unit, which needs no rounds and is never checkpointed."""
+
+    def poll(self) -> bytes | None:
+        """Its output files, once it is done."""
 
     def close(self) -> None: ...

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from aurora.protocol.messages import Message, Refused
+from aurora.protocol.messages import HEARTBEAT_SECONDS, Admissions, Message, Refused
 from aurora.protocol.wire import Envelope
 
 T = TypeVar("T")
@@ -29,7 +29,11 @@ class Disk(Protocol):
     def get(self, key: str) -> bytes | None: ...
     def put(self, key: str, value: bytes | memoryview) -> None: ...
     def delete(self, key: str) -> None: ...
-    def keys(self, prefix: str) -> list[str]: ...
+
+    def sizes(self, prefix: str) -> dict[str, int]:
+        """The keys that start so, in order, and the lengths of their values."""
+
+    def free_bytes(self) -> float: ...
 
 
 @dataclass(slots=True)
@@ -54,6 +58,8 @@ class Sleep:
     """With 0 seconds, this lets `now` catch up after a computation."""
 
     seconds: float
+    # `Core.wake` with this object ends it early.
+    until: object = None
 
 
 class Task:
@@ -86,9 +92,18 @@ def expect(answer: Message | None, wanted: type[T]) -> T:
     return answer
 
 
+def insist(ask: Ask) -> Steps[Message | None]:
+    """Ask until the answer is not a refusal for now."""
+    while isinstance(answer := (yield ask), Refused) and answer.for_now:
+        yield Sleep(HEARTBEAT_SECONDS / 2)
+    return answer  # type: ignore[no-any-return]
+
+
 class Core:
     def __init__(self) -> None:
         self.now = 0.0
+        # Whom its host is to admit, beside the broker and the holders of its own key.
+        self.admissions = Admissions("", {})
         self.outbox: list[tuple[Peer, Envelope]] = []
         self._tasks: list[Task] = []
         self._current: Task | None = None
@@ -121,16 +136,34 @@ class Core:
             if task is not self._current:
                 task.steps.close()
 
+    def wake(self, token: object) -> None:
+        for task in self._tasks:
+            if isinstance(task.waiting, Sleep) and task.waiting.until is token:
+                task.wake_at = -math.inf
+
+    def ask_again(self, peer: Peer) -> None:
+        """The connection has been replaced, so no answer will come to what was asked on it."""
+        for task in self._tasks:
+            ask = task.waiting
+            if isinstance(ask, Ask) and (ask.peer() if callable(ask.peer) else ask.peer) == peer:
+                task.wake_at = -math.inf
+
     def together(self, jobs: Iterable[Steps[T]], at_once: int) -> Steps[list[T]]:
         """Run jobs, a few at a time, and return their results in order."""
         tasks: list[Task] = []
         results = []
-        for job in jobs:
-            tasks.append(self.spawn(job, is_child=True))
-            if len(tasks) == at_once:
-                results.append((yield tasks.pop(0)))
-        for task in tasks:
-            results.append((yield task))
+        try:
+            for job in jobs:
+                tasks.append(self.spawn(job, is_child=True))
+                if len(tasks) == at_once:
+                    results.append((yield tasks[0]))
+                    del tasks[0]
+            for task in tasks:
+                results.append((yield task))
+        finally:
+            # The caller may survive one job's exception, and must not then meet another's.
+            for task in tasks:
+                self.cancel(task)
         return results
 
     @property

@@ -11,23 +11,41 @@ from typing import Annotated, Literal
 
 import msgspec
 
-VERSION = 1
+from aurora.protocol.runs import (
+    Blob,
+    Chunk,
+    Count,
+    Failure,
+    Lease,
+    LeaseId,
+    Moment,
+    Name,
+    Outcome,
+    Package,
+    Profile,
+    Shard,
+    Span,
+    Stats,
+    Token,
+    Totals,
+    Units,
+)
+
+VERSION = 2
 # Larger data travels in pieces.
 PIECE_BYTES = 1 << 20
 MOST_MESSAGE_BYTES = 64 << 20
+MOST_SLOTS = 1024
 HEARTBEAT_SECONDS = 0.5
-SILENCE_SECONDS = 4.0
+# Who misses this many heartbeats is taken for dead.
+MISSED_BEATS = 6
+SILENCE_SECONDS = MISSED_BEATS * HEARTBEAT_SECONDS
 
-Count = Annotated[int, msgspec.Meta(ge=0)]
-# Becomes part of keys on disk.
-Token = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-z]{1,64}\Z")]
-# A simulated time and a generation.
-Moment = tuple[float, int]
-# The generation that comes after every event of an instant.
-INSTANT_END = 2**31 - 1
-NEVER: Moment = (math.inf, 0)
-# A master's term and its count within the term.
-Serial = tuple[int, int]
+# A master's term and a count within the term.
+Serial = tuple[Count, Count]
+# A host and a port, and then the server's key unless it is the broker's.
+Address = Annotated[str, msgspec.Meta(pattern=r"^(tcp://)?[\w.-]{1,253}(:\d{1,5})?(#[!-~]{40})?\Z")]
+Key = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
 
 
 class Role(Enum):
@@ -50,130 +68,91 @@ class Refused(Message):
     for_now: bool = False
 
 
-# What runs are made of. The proxy stores these, so they are maps, which can gain fields.
-
-
-class LeaseId(msgspec.Struct, frozen=True, array_like=True):
-    run: Token
-    epoch: Count
-    number: Count
-
-
-class Blob(msgspec.Struct, frozen=True):
-    """Bytes in a state store. A state is freed by the next cut; the rest lasts as long as its run."""
-
-    lease: LeaseId
-    cut: Count
-    kind: Literal["package", "state", "result"]
-    number: Count
-    size: Count
-    sha256: Token
-
-
-class Cut(msgspec.Struct):
-    """Every unit at one simulated time, with no message in flight."""
-
-    epoch: Count
-    number: Count
-    reached: float
-    events: Count
-    units: list[Blob]
-
-
-class Chunk(msgspec.Struct):
-    """Records. No row in it, or in a chunk published after it, is earlier than `since`."""
-
-    since: float
-    blob: Blob
-
-
-class Package(msgspec.Struct):
-    """All that the services know of a model."""
-
-    code: Blob
-    model: Blob
-    # The minor version of Python that clients need, if the code ships by value.
-    python: str | None
-    units: Annotated[int, msgspec.Meta(ge=1)]
-    lookahead: float
-    # (from, to, lookahead) between units; None if any unit may send to any other.
-    links: list[tuple[Count, Count, float]] | None
-    start: float
-    until: float
-    # How many leases to start with, and whether to keep to that.
-    leases: Annotated[int, msgspec.Meta(ge=1)]
-    is_pinned: bool
-    # For whoever fetches the results.
-    report: bytes
-
-
-class Failure(msgspec.Struct):
-    """A model's error. Of several, the one with the least (stage, moment, tiebreak) counts."""
-
-    stage: int
-    moment: Moment
-    tiebreak: tuple[int, ...]
-    fault: bytes
-
-    @property
-    def order(self) -> tuple[int, Moment, tuple[int, ...]]:
-        return self.stage, self.moment, self.tiebreak
-
-
-class Lease(msgspec.Struct):
-    id: LeaseId
-    code: Blob
-    model: Blob
-    # The number of the lease that holds each unit.
-    holders: list[Count]
-    # The time of the cut to resume from, and this lease's units in it. None to start afresh.
-    reached: float | None
-    states: dict[int, Blob]
-    proxy: str
-    state_store: str
-    message_store: str
-
-
-class Stats(msgspec.Struct):
-    clients_used: int = 0
-    leases_lost: int = 0
-    # Events that optimism has undone.
-    rollbacks: int = 0
-    # Returns to a cut, for any reason.
-    replays: int = 0
-    moves: int = 0
-    cuts: int = 0
-    rounds: int = 0
-
-
-class Outcome(msgspec.Struct):
-    """How a run ended: with each lease's share of the result, a model's fault, or another error."""
-
-    end_time: float = 0.0
-    events: int = 0
-    finals: list[Blob] = []
-    fault: bytes | None = None
-    error: str | None = None
-
-
 # To the broker.
+
+
+class FindMaster(Message):
+    # The edition of the list of keys that the caller has. None if it admits no callers of its own.
+    edition: str | None = None
+
+
+class Admissions(msgspec.Struct):
+    edition: str
+    roles: dict[Key, Role]
+
+
+class Master(Message):
+    term: int
+    name: str
+    life: str
+    address: str
+    admissions: Admissions | None
 
 
 class ProxyAlive(Message):
     name: Token
     # Differs each time the proxy starts.
     life: Token
-    address: str
+    # The machine and file of its data. A new name in an old seat means that the old data is gone.
+    seat: Token
+    address: Address
+    edition: str = ""
+    is_replica: bool = True
+    # Which grid its ledger is from, how far that has got, and whether it has any runs.
+    origin: str = ""
+    position: Serial = (0, 0)
+    has_runs: bool = False
+    # From a master: its term and a count, and the standbys that have all that it has committed.
+    testament: Serial = (0, 0)
+    heirs: list[Token] = []
 
 
-class FindMaster(Message):
+class Council(Message):
+    """The broker's heartbeat to a proxy."""
+
+    master: Master | None
+    beat_seconds: float
+    # The latest list of heirs that the broker has on disk.
+    testament: Serial
+    standbys: dict[Token, Address]
+
+
+class Replicate(Message):
+    """To a standby: changes to the ledger. With no `after`, they replace all that it has."""
+
+    origin: str
+    after: Serial | None
+    position: Serial
+    items: dict[str, bytes | None]
+
+
+class Relay(Message):
+    standby: Token
+    changes: Replicate
+
+
+class Invite(Message):
+    name: Name
+    role: Role
+    key: Key
+
+
+class Revoke(Message):
+    name: Name
+
+
+class ListKeys(Message):
     pass
 
 
-class Master(Message):
-    term: int
-    life: str
-    address: str
+class Keyring(Message):
+    roles: dict[str, Role]
+
+
+class Forget(Message):
+    """To the broker about a proxy, or to the master about a state store: its data is gone for good."""
+
+    name: Name
 
 
 # To the master proxy.
@@ -182,38 +161,81 @@ class Master(Message):
 class StoreAlive(Message):
     kind: Literal["state", "message"]
     name: Token
-    address: str
+    seat: Token
+    address: Address
+    # 0 for no limit.
+    capacity_bytes: Count = 0
+    is_backup: bool = False
+    # 0 if it takes no part in replication.
+    replication_seconds: Span = 0.0
+    used_bytes: Count = 0
+    is_full: bool = False
+
+
+class SlotState(msgspec.Struct):
+    """One core of a client."""
+
+    # Of the latest assignment that it has.
+    serial: Serial = (0, 0)
+    # Whether it will run more windows, and whether it had none left for that assignment.
+    is_open: bool = True
+    has_declined: bool = False
+    # How the worker that held that assignment died.
+    crash: str | None = None
+    # How long its present window or task has taken.
+    busy_seconds: Span = 0.0
 
 
 class ClientAlive(Message):
-    name: str
-    python: str
-    # Of the latest assignment that the client has.
-    serial: Serial
-    # How the worker that held that assignment died.
-    crash: str | None = None
-    is_leaving: bool = False
+    name: Name
+    beat: Count
+    profile: Profile
+    slots: Annotated[list[SlotState], msgspec.Meta(min_length=1, max_length=MOST_SLOTS)]
+    # Where it takes leases, if it is a push client.
+    address: Address | None
+    credited: Serial
+    mood: Literal["staying", "leaving", "gone"]
 
 
 class Assignment(Message):
     serial: Serial
+    slot: Count
     lease: Lease | None
+    # From a supervisor to its worker: after how many windows to hand the lease back.
+    windows: Count | None = None
+
+
+class Briefing(Message):
+    """The master's heartbeat to a client."""
+
+    credited: Serial
+    # By run, unless the client has them already.
+    credits: dict[str, Totals] | None
+    # It holds nothing, and either asked to leave or is bound to a run that is over.
+    may_go: bool
 
 
 class Reserve(Message):
     run: Token
-    id: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
+    id: Name
+    units: Units
+    unit_bytes: Count
+    package_bytes: Count
 
 
 class Reserved(Message):
-    state_store: str
+    # Changes if the stores do, and then the upload must begin again.
+    ticket: Serial
+    shards: list[Shard]
+
+
+MOVED = Refused("the state stores changed during the upload")
 
 
 class Submit(Message):
     run: Token
+    ticket: Serial
     package: Package
-    # Where to resume, if the submitter has run the start itself.
-    cut: Cut | None
 
 
 class Watch(Message):
@@ -221,17 +243,28 @@ class Watch(Message):
     chunks_seen: Count
 
 
-class Status(Message):
-    run: Token
+class Standing(msgspec.Struct):
+    """Where a run stands."""
+
+    id: str
+    state: Literal["waiting", "running", "finished", "failed"]
+    waiting_for: str | None
+    # Why clients cannot take it, by name.
+    unfit: dict[str, str]
     start: float
     until: float
-    report: bytes
-    state_store: str
-    # Why the run is not running, if it is not.
-    waiting_for: str | None
     time: float
     events: int
+    slots: int
     stats: Stats
+
+
+class Status(Message):
+    run: Token
+    standing: Standing
+    report: bytes
+    # The live state stores that have its results.
+    stores: list[str]
     chunks: list[Chunk]
     # Only once every chunk has been listed.
     outcome: Outcome | None
@@ -241,25 +274,58 @@ class Remove(Message):
     id: str
 
 
+class Survey(Message):
+    pass
+
+
+class ClientRow(msgspec.Struct):
+    name: str
+    profile: Profile
+    is_push: bool
+    # The ID of the run on each of its cores.
+    slots: list[str | None]
+
+
+class StoreRow(msgspec.Struct):
+    alive: StoreAlive
+    reserved_bytes: int
+
+
+class Overview(Message):
+    runs: list[Standing]
+    clients: list[ClientRow]
+    stores: list[StoreRow]
+    # The master's name, then its heirs'.
+    proxies: list[str]
+
+
 class CutSaved(Message):
-    """A lease's part of a cut is in the state store. The last cut has a final in place of states."""
+    """A lease's part of a cut is in the state stores. The final cut has a final in place of states."""
 
     lease: LeaseId
     cut: Count
     reached: float
-    events: Count
+    # Since the lease began.
+    totals: Totals
     states: dict[int, Blob]
     chunks: list[Chunk]
     # What the snapshot and its upload took.
-    seconds: float
+    seconds: Span = 0.0
+    # Whether the epoch ends with it.
+    is_last: bool = False
     final: Blob | None = None
     failure: Failure | None = None
 
 
-class GiveUp(Message):
-    """The lease cannot go on, and another would fare no better."""
-
+class TaskDone(Message):
     lease: LeaseId
+    files: Blob
+
+
+class GiveUp(Message):
+    lease: LeaseId
+    # Whose fault: this client lacks something, another attempt may succeed, or none would.
+    blame: Literal["client", "attempt", "run"]
     outcome: Outcome
 
 
@@ -279,6 +345,13 @@ class Get(Message):
 
 class Piece(Message):
     data: memoryview
+
+
+class Copy(Message):
+    """Fetch these from another state store."""
+
+    source: Address
+    blobs: Annotated[list[Blob], msgspec.Meta(min_length=1)]
 
 
 class Retain(Message):
@@ -301,10 +374,10 @@ class Drop(Message):
 class Open(Message):
     run: Token
     epoch: Count
-    leases: Annotated[int, msgspec.Meta(ge=1, le=100_000)]
-    lookahead: float
+    leases: Units
+    lookahead: Span
     # Between leases.
-    links: list[tuple[Count, Count, float]] | None
+    links: list[tuple[Count, Count, Span]] | None
     until: float
     # A time at which an earlier epoch stopped. No lease passes it before all have reached it.
     barrier: float
@@ -314,6 +387,8 @@ class Steer(Message):
     run: Token
     epoch: Count
     cuts_wanted: Count
+    # Whether the next cut is to end the epoch.
+    is_ending: bool
 
 
 class Pace(Message):
@@ -326,8 +401,8 @@ class Pace(Message):
     seconds: float = 0.0
     compute_seconds: float = 0.0
     slowest_seconds: float = 0.0
-    # The earliest stop that has been posted, and whether some lease has run past it.
-    stop: float = math.inf
+    # The earliest stop or error that has been posted, and whether some lease has run past a stop.
+    limit: float = math.inf
     is_overshot: bool = False
     failure: Failure | None = None
 
@@ -342,8 +417,9 @@ class Exchange(Message):
     reached: float
     stop: float
     events: Count
-    compute_seconds: float
+    compute_seconds: Span
     failure: Failure | None
+    is_leaving: bool
 
 
 class Step(IntEnum):
@@ -351,8 +427,9 @@ class Step(IntEnum):
     # Some block is not complete; exchange again.
     GATHER = 1
     CUT = 2
-    FINISH = 3
-    HALT = 4
+    LAST_CUT = 3
+    FINISH = 4
+    HALT = 5
 
 
 class Window(Message):
@@ -366,14 +443,24 @@ class Window(Message):
 
 
 class WorkerAlive(Message):
-    number: int
+    token: Token
     serial: Serial
+    # Run under that assignment.
+    windows: Count
+    # How long its present task has taken, 0 in a window, and None while it loads or has no work.
+    busy_seconds: Span | None
+    # Since it started, by activity.
+    seconds: dict[str, Span]
 
 
-_EVERYONE = (FindMaster, Get, Put)
 # What the holder of each key may ask for. A message's answer needs no permission.
-PERMITTED: dict[Role, frozenset[type[Message]]] = {
-    Role.SERVICE: frozenset({*_EVERYONE, ProxyAlive, StoreAlive, Retain, Drop, Open, Steer}),
-    Role.SUBMITTER: frozenset({*_EVERYONE, Reserve, Submit, Watch, Remove}),
-    Role.CLIENT: frozenset({*_EVERYONE, ClientAlive, CutSaved, GiveUp, Exchange, WorkerAlive}),
+PERMITTED: dict[Role, frozenset[type]] = {
+    Role.SERVICE: frozenset(
+        {FindMaster, Get, ProxyAlive, StoreAlive, Replicate, Relay, Survey}
+        | {Copy, Retain, Drop, Open, Steer, Assignment, Invite, Revoke, ListKeys, Forget}
+    ),
+    Role.SUBMITTER: frozenset({FindMaster, Get, Put, Reserve, Submit, Watch, Remove, Survey}),
+    Role.CLIENT: frozenset(
+        {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, WorkerAlive}
+    ),
 }

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -18,8 +18,10 @@ class Envelope(msgspec.Struct, array_like=True):
 
 _ANY: Any = functools.reduce(operator.or_, Message.__subclasses__())
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(tuple[int, int, _ANY]).decode
-_decode_head = msgspec.msgpack.Decoder(tuple[int, int, msgspec.Raw]).decode
+# A number whose negative also fits in a message.
+_NUMBER: Any = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+_decode = msgspec.msgpack.Decoder(tuple[int, _NUMBER, _ANY]).decode
+_decode_head = msgspec.msgpack.Decoder(tuple[int, _NUMBER, msgspec.Raw]).decode
 
 
 class Unacceptable(Exception):
@@ -38,13 +40,13 @@ def decode(data: bytes | memoryview, role: Role | None = None) -> Envelope:
     """Read a message from a caller with that role, or from a server that this process has called."""
     try:
         version, number, message = _decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         try:
             version, number, _ = _decode_head(data)
         except (msgspec.DecodeError, RecursionError):
             version, number = VERSION, 0
         if version == VERSION:
-            raise Unacceptable(number, f"malformed message: {error}") from None
+            raise Unacceptable(number, f"malformed message: {error!s:.200}") from None
     if version != VERSION:
         raise Unacceptable(
             number, f"one side speaks protocol {VERSION} and the other {version}; upgrade the older"

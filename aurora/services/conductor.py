@@ -1,31 +1,23 @@
-"""Takes one run from its last cut to its end, in as many epochs as that needs.
+"""Takes a run of rounds from its last cut to its end, in as many epochs as that needs.
 
 An epoch is one set of leases. Whatever ends it early, be it a lost client, an overshot stop or a
 better placement, the next one starts from the last committed cut. So a result is one history.
 """
 
+import functools
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
-from aurora.protocol.blobs import Store
-from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, log
-from aurora.protocol.messages import (
-    SILENCE_SECONDS,
-    Chunk,
-    Cut,
-    CutSaved,
-    Drop,
-    Lease,
-    LeaseId,
-    Open,
-    Outcome,
-    Pace,
-    Retain,
-    Steer,
-)
-from aurora.services import placement
-from aurora.services.ledger import Entry, Ledger
-from aurora.services.roster import Client, Roster
+from aurora.protocol.core import Ask, Sleep, Steps, Task, log
+from aurora.protocol.messages import SILENCE_SECONDS, CutSaved, Drop, Message, Ok, Open, Pace, Refused, Steer
+from aurora.protocol.runs import Chunk, Cut, LeaseId, Outcome, Rota, Shard, Totals
+from aurora.services import placement, storage
+from aurora.services.ledger import Entry
+from aurora.services.roster import Client, Slot
+from aurora.services.run import MOST_ATTEMPTS, TURN_SECONDS, Run
+from aurora.services.sharing import Claim
+from aurora.services.term import Term
 
 POLL_SECONDS = 0.05
 # A cut every so often, or less often if cuts would take more than this share of the time.
@@ -33,253 +25,274 @@ CUT_SECONDS = 2.0
 CUT_SHARE = 0.03
 # How long a run that asks for a number of clients waits for them, before it starts with fewer.
 MUSTER_SECONDS = 5.0
-MOST_CRASHES = 3
+# How long a round may stay open after a stop or an error, which its slow leases may be past.
+DOUBT_SECONDS = 2.0
 
 
-@dataclass
+def cut_interval(cost_seconds: float) -> float:
+    return max(CUT_SECONDS, cost_seconds / CUT_SHARE)
+
+
+@dataclass(eq=False)
 class Epoch:
-    clients: list[Client]
-    state_store: str
-    message_store: str
+    rooms: dict[Slot, int]
+    # For each lease, its core and its number of units.
+    leases: list[tuple[Slot, int]]
+    shards: list[Shard]
+    homes: list[str]
+    # Its message stores' addresses, and what it may hold in each by name.
+    message_stores: list[str]
+    message_bytes: dict[str, int]
+    barrier: float
     # Where it began.
     events: int
     reached: float
     pace: Pace = field(default_factory=Pace)
+    began_at: float = math.inf
+    moved_at: float = math.inf
     cuts_wanted: int = 0
+    cuts_complete: int = 0
     cuts_committed: int = 0
     cut_due_at: float = math.inf
-    # The cut that ends it, when a better placement is known.
-    move_at: int | None = None
+    is_ending: bool = False
     saved: dict[int, dict[int, CutSaved]] = field(default_factory=dict)
+    credited: dict[int, Totals] = field(default_factory=dict)
 
 
-class Conductor:
-    def __init__(
-        self, core: Core, address: str, term: int, roster: Roster, ledger: Ledger, entry: Entry
-    ) -> None:
-        self.entry = entry
+class Conductor(Run):
+    def __init__(self, term: Term, entry: Entry) -> None:
+        super().__init__(term, entry)
         self.epoch: Epoch | None = None
-        self.waiting_for: str | None = None
-        self._core, self._address, self._term, self._roster, self._ledger = (
-            core,
-            address,
-            term,
-            roster,
-            ledger,
-        )
+        self._waiting_for: str | None = "a client"
         self._placement = placement.Placement(entry.package)
         self._barrier = math.inf
-        self._crashes = 0
+        self._attempts = 0
         self._cut_cost_seconds = 0.0
-        self._task: Task | None = None if entry.outcome else core.spawn(self._conduct())
+        # How long an epoch has lately lasted before something was lost.
+        self._calm_seconds = math.inf
+        self._task: Task | None = None if entry.outcome else term.spawn(self._conduct())
 
-    @property
+    def claim(self, clients: list[Client]) -> Claim:
+        package, wanted = self.entry.package, self._placement.wanted
+        return Claim(
+            self.entry.run, clients, wanted, package.units, package.needs.unit_bytes, not package.is_pinned
+        )
+
     def progress(self) -> tuple[float, int]:
-        """Simulated time and events so far."""
         entry, epoch = self.entry, self.epoch
         if epoch:
             return max(epoch.pace.time, epoch.reached), epoch.events + epoch.pace.events
-        if entry.outcome:
-            return entry.outcome.end_time, entry.outcome.events
         return (entry.cut.reached, entry.cut.events) if entry.cut else (entry.package.start, 0)
 
-    def state_store(self) -> str | None:
-        return self._roster.stores("state", self._core.now).get(self.entry.state_store)
+    def waiting_for(self) -> str | None:
+        return self._waiting_for
 
-    def holds(self, lease: LeaseId) -> bool:
-        return (
-            self.epoch is not None
-            and lease.epoch == self.entry.epoch
-            and lease.number < len(self.epoch.clients)
-        )
+    def holder(self, lease: LeaseId) -> Slot | None:
+        if self.epoch and lease.epoch == self.entry.epoch and lease.number < len(self.epoch.leases):
+            return self.epoch.leases[lease.number][0]
+        return None
 
     def _conduct(self) -> Steps[None]:
         epoch = yield from self._muster()
         yield from self._open(epoch)
-        entry, core = self.entry, self._core
+        core = self.term.core
         while True:
-            if epoch.cuts_wanted == epoch.cuts_committed and (epoch.move_at or core.now >= epoch.cut_due_at):
-                epoch.cuts_wanted += 1
-            steer = Steer(entry.run, entry.epoch, epoch.cuts_wanted)
-            pace = yield Ask(epoch.message_store, steer, patience_seconds=SILENCE_SECONDS)
-            if not isinstance(pace, Pace) or self.state_store() != epoch.state_store:
+            if epoch.cuts_wanted <= epoch.cuts_committed and core.now >= epoch.cut_due_at:
+                epoch.cuts_wanted = epoch.cuts_committed + 1
+            steer = Steer(self.entry.run, self.entry.epoch, epoch.cuts_wanted, epoch.is_ending)
+            paces = yield from self._ask_stores(epoch, steer)
+            writable = [shard.stores[0] for shard in self.keeper.addresses() or ()]
+            if not all(isinstance(pace, Pace) for pace in paces) or writable != [
+                s.stores[0] for s in epoch.shards
+            ]:
                 return self._return_to_cut()
+            pace = paces[0]
+            assert isinstance(pace, Pace)
+            if pace.rounds > epoch.pace.rounds:
+                epoch.moved_at = core.now
             epoch.pace = pace
             if pace.failure:
                 return self.end(Outcome(fault=pace.failure.fault))
-            if pace.stop < math.inf:
-                self._barrier = pace.stop
-            if pace.is_overshot:
+            if pace.limit < math.inf:
+                self._barrier = pace.limit
+            if pace.is_overshot or (pace.limit < epoch.barrier and core.now - epoch.moved_at > DOUBT_SECONDS):
                 return self._return_to_cut()
-            if pace.rounds and epoch.cut_due_at == math.inf:
+            if pace.rounds and epoch.began_at == math.inf:
+                epoch.began_at = core.now
                 self._schedule_cut(epoch)
-            if epoch.move_at is None:
-                clients = len(self._roster.usable(entry.run, entry.package.python))
-                move_seconds = 0.3 + 2 * self._cut_cost_seconds
-                if self._placement.should_move(pace, len(epoch.clients), clients, core.now, move_seconds):
-                    epoch.move_at = epoch.cuts_committed + 1
-            yield Sleep(POLL_SECONDS)
+            epoch.is_ending = epoch.is_ending or self._should_move(epoch)
+            yield Sleep(POLL_SECONDS, self)
+
+    def _ask_stores(self, epoch: Epoch, message: Message) -> Steps[list[Message | None]]:
+        def ask(store: str) -> Steps[Message | None]:
+            return (yield Ask(store, message, 0.25, SILENCE_SECONDS))  # type: ignore[no-any-return]
+
+        return self.term.core.together(map(ask, epoch.message_stores), len(epoch.message_stores))
+
+    def _should_move(self, epoch: Epoch) -> bool:
+        now, move_seconds = self.term.core.now, 0.3 + 2 * self._cut_cost_seconds
+        self.turn_seconds = max(TURN_SECONDS, 10 * move_seconds)
+        is_paged = len(epoch.leases) > len(epoch.rooms)
+        if not is_paged and self._placement.review(
+            epoch.pace, len(epoch.rooms), self.fair_share, now, move_seconds
+        ):
+            self.term.reshare()
+        needed = Counter[Slot]()
+        for slot, count in epoch.leases:
+            needed[slot] = max(needed[slot], count)
+        # What is wanted back goes at once. More is taken only now and then, as clients may come in droves.
+        if any(self.rooms.get(slot, 0) < count for slot, count in needed.items()):
+            return True
+        has_more = len(self.rooms) > len(epoch.rooms) or (is_paged and self.rooms != epoch.rooms)
+        is_free = all(self.can_take(slot, 0) for slot in self.rooms)
+        return has_more and is_free and now - epoch.began_at > 2 * move_seconds
 
     def _muster(self) -> Steps[Epoch]:
-        entry, core, package = self.entry, self._core, self.entry.package
-        enough_at = core.now + (MUSTER_SECONDS if package.is_pinned and not entry.epoch else 0.0)
+        entry, term, package = self.entry, self.term, self.entry.package
+        enough_at = term.core.now + (MUSTER_SECONDS if package.is_pinned and not entry.epoch else 0.0)
         while True:
-            state_store, message_stores = self.state_store(), self._roster.stores("message", core.now)
-            clients = self._roster.usable(entry.run, package.python)[: self._placement.wanted]
-            if state_store is None or not message_stores:
-                self.waiting_for = "a message store" if state_store else "its state store"
-            elif len(clients) < (self._placement.wanted if core.now < enough_at else 1):
-                self.waiting_for = "an idle client" + (
-                    f" with Python {package.python}" if package.python else ""
-                )
+            shards, stores, rooms = self.keeper.addresses(), term.stores("message"), self.rooms
+            leases = placement.shifts(package, rooms)
+            sizes = Counter[Client]()
+            for slot, count in dict(reversed(leases)).items():
+                sizes[slot.client] += count * package.needs.unit_bytes
+            if shards is None or not stores:
+                self._waiting_for = "a message store" if shards else "its state store"
+            elif rooms and not leases:
+                self._waiting_for = f"clients whose Memory and Disk can hold its {package.units:,} units"
+            elif not rooms or not all(self.can_take(slot, sizes[slot.client]) for slot in rooms):
+                self._waiting_for = self.lack_of_clients()
+            elif len(rooms) < self._placement.wanted and term.core.now < enough_at:
+                self._waiting_for = f"{self._placement.wanted} cores"
             else:
                 break
-            self._take([])
-            yield Sleep(POLL_SECONDS / 5)
-        self.waiting_for = None
-        self._take(clients)
-        message_store = sorted(message_stores.values())[sum(entry.run.encode()) % len(message_stores)]
-        reached, events = self.progress
-        return Epoch(clients, state_store, message_store, events, reached)
-
-    def _take(self, clients: list[Client]) -> None:
-        """Make these the run's clients, and let any others go."""
-        kept = {client.name for client in clients}
-        for client in self._roster.clients.values():
-            if client.name in kept:
-                client.run = self.entry.run
-            elif client.run == self.entry.run:
-                client.run = None
-                self._assign(client, None)
-
-    def _assign(self, client: Client, lease: Lease | None) -> None:
-        client.assignment = self._roster.assignment(lease)
-        self._core.tell(client.peer, client.assignment)
+            self.hold([slot for slot in self.slots if slot in rooms and not slot.held_bytes])
+            yield Sleep(POLL_SECONDS, self)
+        self._waiting_for = None
+        self.hold(list(rooms))
+        for slot, count in reversed(leases):
+            slot.held_bytes = count * package.needs.unit_bytes
+        shares = storage.message_shares(len(rooms), list(stores.values()), term.message_bytes)
+        addresses, (reached, events) = [stores[name].address for name in shares], self.progress()
+        return Epoch(
+            rooms, leases, shards, self.keeper.homes(), addresses, shares, self._barrier, events, reached
+        )
 
     def _open(self, epoch: Epoch) -> Steps[None]:
-        entry, package, cut = self.entry, self.entry.package, self.entry.cut
-        # A later master's epochs are above all of an earlier one's, even those it never heard of.
-        entry.epoch = max(entry.epoch + 1, self._term << 32)
-        entry.clients |= {client.name for client in epoch.clients}
-        entry.stats.clients_used = len(entry.clients)
-        self.epoch = epoch
-        log.info("Run %s: on %d client(s) from time %g", entry.id, len(epoch.clients), epoch.reached)
+        entry, package, cut, count = self.entry, self.entry.package, self.entry.cut, len(epoch.leases)
+        self.epoch, epoch.moved_at = epoch, self.term.core.now
+        self.term.message_bytes.update(epoch.message_bytes)
+        self.next_epoch()
+        self.keeper.save()
+        log.info("Run %s: on %d core(s) from time %g", entry.id, len(epoch.rooms), epoch.reached)
         self._placement.restart()
-        self._commit([])
-        holders = placement.holders(package.units, len(epoch.clients))
+        holders = [number for number, (_, units) in enumerate(epoch.leases) for _ in range(units)]
         links = placement.links_between(package, holders)
-        plan = Open(
-            entry.run, entry.epoch, len(epoch.clients), package.lookahead, links, package.until, self._barrier
-        )
-        yield Ask(epoch.message_store, plan, patience_seconds=SILENCE_SECONDS)
+        plan = Open(entry.run, entry.epoch, count, package.lookahead, links, package.until, epoch.barrier)
+        yield from self._ask_stores(epoch, plan)
 
-        leases = [
-            Lease(
-                LeaseId(entry.run, entry.epoch, number),
-                package.code,
-                package.model,
-                holders,
-                cut.reached if cut else None,
-                {},
-                self._address,
-                epoch.state_store,
-                epoch.message_store,
-            )
-            for number in range(len(epoch.clients))
-        ]
+        piece_bytes, firsts = storage.piece_bytes(count, epoch.message_bytes), dict[Slot, int]()
+        rotas = {
+            slot: Rota(holders, 0, cut.reached if cut else None, {}, epoch.message_stores, piece_bytes)
+            for slot in epoch.rooms
+        }
+        for number, (slot, _) in enumerate(epoch.leases):
+            firsts.setdefault(slot, number)
+            rotas[slot].shifts += 1
         for unit, blob in enumerate(cut.units if cut else ()):
-            leases[holders[unit]].states[unit] = blob
-        for client, lease in zip(epoch.clients, leases, strict=True):
-            self._assign(client, lease)
+            rotas[epoch.leases[holders[unit]][0]].states[unit] = blob
+        for slot, first in firsts.items():
+            self.lease(slot, first, epoch.shards, rotas[slot])
 
     def _schedule_cut(self, epoch: Epoch) -> None:
-        epoch.cut_due_at = self._core.now + max(CUT_SECONDS, self._cut_cost_seconds / CUT_SHARE)
+        stores = self.term.stores("message")
+        # What passes through a message store is saved by cuts alone, so its own pace is theirs.
+        paces = [stores[name].replication_seconds for name in epoch.message_bytes if name in stores]
+        usual = cut_interval(self._cut_cost_seconds)
+        epoch.cut_due_at = self.term.core.now + min(usual, self._calm_seconds / 3, *filter(None, paces))
 
-    def on_cut_saved(self, part: CutSaved) -> None:
-        epoch, entry = self.epoch, self.entry
-        assert epoch is not None
-        if part.cut <= epoch.cuts_committed:
-            return
-        by_lease = epoch.saved.setdefault(part.cut, {})
-        by_lease[part.lease.number] = part
-        # Each lease reports its cuts in order, so they complete in order.
-        if len(by_lease) < len(epoch.clients):
-            return
-        parts = [each for _, each in sorted(epoch.saved.pop(part.cut).items())]
+    def on_report(self, report: CutSaved) -> Message:
+        epoch = self.epoch
+        if not isinstance(report, CutSaved) or epoch is None:
+            return Refused("this run has no tasks")
+        if report.cut > epoch.cuts_complete:
+            epoch.saved.setdefault(report.cut, {})[report.lease.number] = report
+        while len(epoch.saved.get(epoch.cuts_complete + 1, ())) == len(epoch.leases):
+            epoch.cuts_complete += 1
+            parts = [part for _, part in sorted(epoch.saved.pop(epoch.cuts_complete).items())]
+            blobs = [blob for part in parts for blob in (*part.states.values(), part.final) if blob]
+            blobs += [chunk.blob for part in parts for chunk in part.chunks]
+            if any(blob.kind == "state" and blob.number >= self.entry.package.units for blob in blobs):
+                return Refused("the run has no such unit")
+            self.keeper.commit(blobs, epoch.homes, functools.partial(self._commit, epoch, parts))
+        return Ok()
+
+    def _commit(self, epoch: Epoch, parts: list[CutSaved], is_safe: bool) -> None:
+        entry, first = self.entry, parts[0]
+        if epoch is not self.epoch:
+            return None
+        if failures := [part.failure for part in parts if part.failure]:
+            return self.end(Outcome(fault=min(failures, key=lambda failure: failure.order).fault))
+        if not is_safe:
+            return self._return_to_cut()
         floor = entry.cut.reached if entry.cut else entry.package.start
-        chunks = [Chunk(max(chunk.since, floor), chunk.blob) for each in parts for chunk in each.chunks]
+        chunks = [Chunk(max(chunk.since, floor), chunk.blob) for part in parts for chunk in part.chunks]
         chunks.sort(key=lambda chunk: chunk.since)
-        states = {unit: blob for each in parts for unit, blob in each.states.items()}
-        reached, events = (
-            max(each.reached for each in parts),
-            epoch.events + sum(each.events for each in parts),
-        )
-        if failures := [each.failure for each in parts if each.failure]:
-            self.end(Outcome(fault=min(failures, key=lambda failure: failure.order).fault))
-            return
-
-        entry.cut = Cut(entry.epoch, part.cut, reached, events, [blob for _, blob in sorted(states.items())])
-        if part.final:
-            self.end(Outcome(reached, events, [each.final for each in parts if each.final]), chunks)
-            return
+        states = {unit: blob for part in parts for unit, blob in part.states.items()}
+        reached = max(part.reached for part in parts)
+        events = epoch.events + sum(part.totals.events for part in parts)
+        for number, ((slot, _), part) in enumerate(zip(epoch.leases, parts, strict=True)):
+            self.credit(slot.client.name, part.totals - epoch.credited.get(number, Totals()))
+            epoch.credited[number] = part.totals
+        entry.cut = Cut(entry.epoch, first.cut, reached, events, [blob for _, blob in sorted(states.items())])
+        if first.final:
+            return self.end(Outcome(reached, events, [part.final for part in parts if part.final]), chunks)
         entry.stats.cuts += 1
-        epoch.cuts_committed, self._crashes = part.cut, 0
-        self._cut_cost_seconds = max(each.seconds for each in parts)
+        epoch.cuts_committed, self._attempts = first.cut, 0
+        self._calm_seconds = max(self._calm_seconds, self.term.core.now - epoch.began_at)
+        self._cut_cost_seconds = max(part.seconds for part in parts)
         self._schedule_cut(epoch)
-        self._commit(chunks)
-        if epoch.move_at == part.cut:
+        self.keeper.save(chunks)
+        if first.is_last:
             entry.stats.moves += 1
             self._begin_again()
+        return None
 
-    def _commit(self, published: list[Chunk]) -> None:
-        entry = self.entry
-        self._ledger.save(entry, published)
-        cut = (entry.cut.epoch, entry.cut.number) if entry.cut else (0, 0)
-        self._notify(self.state_store, Retain(entry.run, entry.epoch, cut))
-
-    def _notify(self, store: Store, message: Retain | Drop) -> None:
-        """A store that misses this only keeps some bytes for longer."""
-
-        def notify() -> Steps[None]:
-            yield Ask(store, message, patience_seconds=60.0)
-
-        self._core.spawn(notify())
-
-    def on_lease_lost(self, crash: str | None) -> None:
+    def on_lease_lost(self, slot: Slot, blame: Outcome | None) -> None:
+        self.rooms = {each: room for each, room in self.rooms.items() if each is not slot or blame}
+        self.term.reshare()
+        if self.epoch is None:
+            return
         self.entry.stats.leases_lost += 1
-        self._crashes += crash is not None
-        if self._crashes < MOST_CRASHES:
-            self._return_to_cut()
+        if blame:
+            self._attempts += 1
+            self.set_aside(slot.client, f"is set aside for now, since {blame.error}")
+        if blame and self._attempts >= MOST_ATTEMPTS:
+            self.end(
+                Outcome(error=f"{MOST_ATTEMPTS} attempts in a row made no progress; last, {blame.error}")
+            )
         else:
-            error = f"the model's process died {MOST_CRASHES} times with no progress between; last it {crash}"
-            self.end(Outcome(error=error))
+            self._return_to_cut()
 
     def _return_to_cut(self) -> None:
         self.entry.stats.replays += 1
+        if self.epoch:
+            # Under steady churn, a cut must fit between two losses.
+            self._calm_seconds = max(self.term.core.now - self.epoch.began_at, POLL_SECONDS)
         self._begin_again()
 
     def _begin_again(self) -> None:
-        self.suspend()
-        self._task = self._core.spawn(self._conduct())
+        self._close_epoch()
+        self._task = self.term.spawn(self._conduct())
 
-    def suspend(self) -> None:
-        self._core.cancel(self._task)
+    def _close_epoch(self) -> None:
+        self.term.core.cancel(self._task)
         if self.epoch:
             self.entry.stats.rounds += self.epoch.pace.rounds
-        self.epoch = self.waiting_for = None
+            self.term.message_bytes.subtract(self.epoch.message_bytes)
+        self.epoch = None
 
-    def end(self, outcome: Outcome, published: list[Chunk] | None = None) -> None:
-        if self.epoch:
-            self._notify(self.epoch.message_store, Drop(self.entry.run))
-        self.suspend()
-        self._take([])
-        log.info("Run %s: %s", self.entry.id, "failed" if outcome.fault else outcome.error or "finished")
-        self.entry.outcome = outcome
-        self.entry.epoch += 1
-        self._commit(published or [])
-
-    def remove(self) -> None:
-        if self.entry.outcome is None:
-            self.end(Outcome(error="it was removed"))
-        self._ledger.remove(self.entry)
-        self._notify(self.state_store, Drop(self.entry.run))
+    def suspend(self) -> None:
+        self._close_epoch()
+        for store in self.term.stores("message").values():
+            self.term.notify(store.address, Drop(self.entry.run))

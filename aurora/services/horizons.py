@@ -2,7 +2,7 @@
 
 import heapq
 
-from aurora.protocol.messages import NEVER, Moment
+from aurora.protocol.runs import NEVER, Moment
 
 Links = list[list[tuple[int, float]]]
 

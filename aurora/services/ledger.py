@@ -1,24 +1,38 @@
 """What the proxy keeps on disk about each run. A cut and its records are committed in one write."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
 from aurora.protocol.core import Disk
-from aurora.protocol.messages import Chunk, Cut, Outcome, Package, Stats
+from aurora.protocol.runs import Blob, Chunk, Cut, Outcome, Package, Shard, Stats, Totals
 
 
 class Entry(msgspec.Struct):
     run: str
     id: str
-    state_store: str
+    # By the stores' names.
+    shards: list[Shard]
     package: Package
-    cut: Cut | None
-    stats: Stats
+    cut: Cut | None = None
+    stats: Stats = msgspec.field(default_factory=Stats)
     epoch: int = 0
+    # The cores that have served it, and what each client has committed.
     clients: set[str] = set()
+    credits: dict[str, Totals] = {}
     chunks: int = 0
     outcome: Outcome | None = None
+    # The seat of every state store that may hold any of it.
+    seats: dict[str, str] = {}
+
+
+def _migrate(fields: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept a run on one state store."""
+    if store := fields.pop("state_store", None):
+        fields["shards"] = [{"end": fields["package"]["units"], "stores": [store]}]
+        fields["seats"] = {store: ""}
+    return fields
 
 
 class Ledger:
@@ -26,19 +40,38 @@ class Ledger:
         self._disk = disk
 
     def entries(self) -> Iterator[Entry]:
-        for key in self._disk.keys("run/"):
-            yield msgspec.msgpack.decode(self._disk.get(key) or b"", type=Entry)
+        for key in self._disk.sizes("run/"):
+            yield msgspec.convert(_migrate(msgspec.msgpack.decode(self._disk.get(key) or b"")), Entry)
 
     def save(self, entry: Entry, published: list[Chunk] | None = None) -> None:
         for chunk in published or ():
             self._disk.put(f"chunk/{entry.run}/{entry.chunks}", msgspec.msgpack.encode(chunk))
             entry.chunks += 1
-        self._disk.put(f"run/{entry.run}", msgspec.msgpack.encode(entry))
+        self._disk.put(f"run/{entry.run}", msgspec.msgpack.encode(entry, order="deterministic"))
 
-    def chunks(self, entry: Entry, numbers: range) -> list[Chunk]:
+    def chunks(self, entry: Entry, numbers: range | None = None) -> list[Chunk]:
+        numbers = range(entry.chunks) if numbers is None else numbers
         saved = (self._disk.get(f"chunk/{entry.run}/{number}") or b"" for number in numbers)
         return [msgspec.msgpack.decode(data, type=Chunk) for data in saved]
 
+    def blobs(self, entry: Entry) -> list[Blob]:
+        """All that the run still needs from its state stores."""
+        package, chunks = entry.package, [chunk.blob for chunk in self.chunks(entry)]
+        states, finals = entry.cut.units if entry.cut else (), entry.outcome.finals if entry.outcome else ()
+        return [package.code, package.model, *states, *chunks, *finals]
+
     def remove(self, entry: Entry) -> None:
-        for key in (f"run/{entry.run}", *self._disk.keys(f"chunk/{entry.run}/")):
+        for key in (f"run/{entry.run}", *self._disk.sizes(f"chunk/{entry.run}/")):
             self._disk.delete(key)
+        for store in entry.seats:
+            self.note_garbage(entry.run, store)
+
+    def note_garbage(self, run: str, store: str) -> None:
+        """Kept until the store has dropped the run, since it may be away for long."""
+        self._disk.put(f"drop/{store}/{run}", b"")
+
+    def garbage(self, store: str) -> list[str]:
+        return [key.rpartition("/")[2] for key in self._disk.sizes(f"drop/{store}/")]
+
+    def forget_garbage(self, run: str, store: str) -> None:
+        self._disk.delete(f"drop/{store}/{run}")

@@ -4,7 +4,7 @@ It keeps nothing durable: a lease snapshots after taking its inputs, so a cut ha
 """
 
 from aurora.protocol.core import Caller
-from aurora.protocol.messages import Drop, Exchange, Message, Ok, Open, Refused, Steer, Window
+from aurora.protocol.messages import Drop, Exchange, Message, Ok, Open, Refused, Steer, StoreAlive, Window
 from aurora.services.rounds import Rounds
 from aurora.services.store import STALE, Store
 
@@ -19,8 +19,8 @@ class Table:
 
 
 class MessageStore(Store):
-    def __init__(self, name: str, address: str, broker: str) -> None:
-        super().__init__("message", name, address, broker)
+    def __init__(self, alive: StoreAlive, broker: str) -> None:
+        super().__init__(alive, broker)
         self._tables: dict[str, Table] = {}
 
     def handle(self, message: Message, caller: Caller) -> Message | None:
@@ -28,12 +28,15 @@ class MessageStore(Store):
             case Exchange():
                 table = self._table(message.lease.run, message.lease.epoch)
                 return self._post(table, message, caller) if isinstance(table, Table) else table
-            case Steer(run, epoch, cuts_wanted):
+            case Steer(run, epoch, cuts_wanted, is_ending):
                 if not isinstance(table := self._table(run, epoch), Table):
                     return table
                 table.rounds.cuts_wanted = max(table.rounds.cuts_wanted, cuts_wanted)
+                table.rounds.is_ending |= is_ending
                 return table.rounds.pace
             case Open():
+                if any(max(link[:2]) >= message.leases for link in message.links or ()):
+                    return Refused(f"this epoch has only {message.leases} leases")
                 if (
                     message.run not in self._tables
                     or self._tables[message.run].rounds.plan.epoch < message.epoch
@@ -60,8 +63,9 @@ class MessageStore(Store):
         if post.round != open_round:
             return Refused(f"round {open_round} is open, not {post.round}")
         table.posts[post.lease.number] = post, caller
-        # Known before the round closes, in case what lies past the stop keeps it from closing.
-        table.rounds.pace.stop = min(table.rounds.pace.stop, post.stop)
+        # Known before the round closes, in case what lies past it keeps the round from closing.
+        pace = table.rounds.pace
+        pace.limit = min(pace.limit, post.stop, post.failure.moment[0] if post.failure else post.stop)
         if len(table.posts) == leases:
             posts = [table.posts.pop(number) for number in range(leases)]
             table.answers = table.rounds.close_round([each for each, _ in posts], self.now)

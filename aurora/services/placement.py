@@ -1,15 +1,19 @@
 """How many clients a run should use, and which units each gets. More machines must never make it slower."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
-from aurora.protocol.messages import Pace, Package
+from aurora.protocol.messages import Pace
+from aurora.protocol.runs import Package
+from aurora.services.roster import Slot
 
 # A move costs a cut and a restore, so it must promise this much.
 WORTHWHILE = 1.2
 # Leases are never evenly loaded, and they also pack and unpack what they exchange.
 IMBALANCE = 1.15
 MEASURE_SECONDS = 0.5
+MOST_SHIFTS = 128
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,36 @@ def windows(elapsed: float, lookahead: float, events: int) -> float:
     return min(elapsed / lookahead, events) if lookahead else events
 
 
-def holders(units: int, leases: int) -> list[int]:
-    """Units with neighbouring numbers tend to be linked, so each lease gets a run of them."""
-    return [unit * leases // units for unit in range(units)]
+def spread(total: int, limits: list[int]) -> list[int]:
+    """Shares that are as even as their limits allow. They fall short of the total only if the limits do."""
+    shares = [0] * len(limits)
+    for done, index in enumerate(sorted(range(len(limits)), key=limits.__getitem__)):
+        shares[index] = min(limits[index], -(-total // (len(limits) - done)))
+        total -= shares[index]
+    return shares
+
+
+def shifts(package: Package, rooms: dict[Slot, int]) -> list[tuple[Slot, int]]:
+    """Each lease's core and number of units; none if they do not fit.
+
+    Units with neighbouring numbers tend to be linked, so each lease gets a run of them. A core with
+    more units than it has room for gets several leases, and keeps all but one on its disk.
+    """
+    counts, unit_bytes = spread(package.units, list(rooms.values())), package.needs.unit_bytes
+    if sum(counts) < package.units and rooms:
+        cores, limits = Counter(slot.client for slot in rooms), []
+        for slot, room in rooms.items():
+            disk = slot.client.profile.disk_bytes
+            spare = (disk - package.code.size - package.model.size) // cores[slot.client] // unit_bytes
+            limits.append(min(max(spare, room), MOST_SHIFTS * room) if disk else MOST_SHIFTS * room)
+        counts = spread(package.units, limits)
+    if sum(counts) < package.units:
+        return []
+    return [
+        (slot, min(room, count - first))
+        for (slot, room), count in zip(rooms.items(), counts, strict=True)
+        for first in range(0, count, room)
+    ]
 
 
 def links_between(package: Package, holder_of: list[int]) -> list[tuple[int, int, float]] | None:
@@ -68,11 +99,12 @@ class Placement:
     def restart(self) -> None:
         self._mark = None
 
-    def should_move(self, pace: Pace, leases: int, clients: int, now: float, move_seconds: float) -> bool:
+    def review(self, pace: Pace, leases: int, clients: int, now: float, move_seconds: float) -> bool:
+        """Whether it has changed `wanted`."""
         package, mark = self._package, self._mark
-        most = min(clients, package.units)
+        most = max(min(clients, package.units), 1)
         if package.is_pinned:
-            return leases < min(self.wanted, most)
+            return False
         if mark is None:
             # The first rounds compile and warm up.
             self._mark = pace if pace.seconds > MEASURE_SECONDS / 4 else None

@@ -1,209 +1,85 @@
-"""The proxy: while the broker names it master, it takes packages and leases their units to clients."""
+"""The proxy: the master while the broker says so, and otherwise a standby with a copy of the ledger."""
 
-from dataclasses import dataclass
+import msgspec
 
 from aurora.protocol.core import Ask, Caller, Core, Disk, Sleep, Steps, log
-from aurora.protocol.messages import (
-    HEARTBEAT_SECONDS,
-    ClientAlive,
-    CutSaved,
-    Drop,
-    GiveUp,
-    Master,
-    Message,
-    Ok,
-    ProxyAlive,
-    Refused,
-    Remove,
-    Reserve,
-    Reserved,
-    Stats,
-    Status,
-    StoreAlive,
-    Submit,
-    Watch,
-)
-from aurora.services.conductor import Conductor
-from aurora.services.ledger import Entry, Ledger
-from aurora.services.roster import Client, Roster
-from aurora.services.store import STALE
-
-CHUNKS_AT_ONCE = 1000
-
-
-# A submitter asks again every second while it uploads.
-ABANDONED_SECONDS = 600.0
-
-
-@dataclass
-class Upload:
-    id: str
-    state_store: str
-    heard_at: float
+from aurora.protocol.messages import HEARTBEAT_SECONDS, Council, Message, ProxyAlive, Refused, Replicate
+from aurora.services.ledger import Ledger
+from aurora.services.master import Master, ProxyOptions
+from aurora.services.replication import Leader, Replica
 
 
 class Proxy(Core):
-    def __init__(self, alive: ProxyAlive, broker: str, disk: Disk) -> None:
+    def __init__(self, alive: ProxyAlive, broker: str, disk: Disk, options: ProxyOptions) -> None:
         super().__init__()
-        self._alive = alive
-        self._ledger = Ledger(disk)
-        # 0 while it is not the master.
-        self._term = 0
-        self._roster = Roster(0)
-        self._runs: dict[str, Conductor] = {}
-        self._uploads: dict[str, Upload] = {}
-        self.spawn(self._beat(broker))
-        self.spawn(self._expire())
+        self._alive, self._broker, self._options = alive, broker, options
+        self._replica = Replica(disk, alive.name)
+        self._leader: Leader | None = None
+        self.master: Master | None = None
+        self._ticked_at: float | None = None
+        self.spawn(self._beat())
 
-    def _beat(self, broker: str) -> Steps[None]:
+    def _beat(self) -> Steps[None]:
+        beat_seconds = HEARTBEAT_SECONDS
         while True:
-            master = yield Ask(broker, self._alive)
-            if isinstance(master, Master):
-                term = master.term if master.life == self._alive.life else 0
-                if term != self._term:
-                    self._change_term(term)
-            yield Sleep(HEARTBEAT_SECONDS)
+            leader, mark, asked_at = self._leader, self._replica.mark, self.now
+            alive = msgspec.structs.replace(
+                self._alive,
+                edition=self.admissions.edition,
+                is_replica=self._options.replication_seconds > 0,
+                origin=mark.origin,
+                position=mark.position,
+                has_runs=bool(self._replica.sizes("run/")),
+                testament=leader.testament if leader else (0, 0),
+                heirs=leader.heirs if leader else [],
+            )
+            council = yield Ask(self._broker, alive, beat_seconds, 2 * beat_seconds + HEARTBEAT_SECONDS)
+            if isinstance(council, Council):
+                beat_seconds = council.beat_seconds
+                self._hear(council)
+            if (self._leader.testament if self._leader else (0, 0)) == alive.testament:
+                yield Sleep(asked_at + beat_seconds - self.now, self._replica)
 
-    def _change_term(self, term: int) -> None:
-        for conductor in self._runs.values():
-            conductor.suspend()
-        log.info("Proxy: %s", f"master in term {term}" if term else "standing by")
-        self._term, self._roster, self._runs = term, Roster(term), {}
-        for entry in self._ledger.entries() if term else ():
-            self._conduct(entry)
+    def _hear(self, council: Council) -> None:
+        if (named := council.master) is None:
+            return
+        self.admissions = named.admissions or self.admissions
+        term = named.term if named.life == self._alive.life else 0
+        if self._leader and self._leader.testament[0] != term:
+            self._resign()
+        if term and self._leader is None:
+            self._leader = Leader(self, self._replica, self._broker, term, self._options.replication_seconds)
+        if self._leader:
+            self._leader.hear(council)
+            if self._leader.is_confirmed and self.master is None:
+                log.info("Proxy %s: master in term %d", self._alive.name, term)
+                ledger = Ledger(self._replica)
+                self.master = Master(
+                    self, self._alive.name, named.address, ledger, self._leader, self._options
+                )
 
-    def _conduct(self, entry: Entry) -> None:
-        self._runs[entry.run] = Conductor(
-            self, self._alive.address, self._term, self._roster, self._ledger, entry
-        )
+    def _resign(self) -> None:
+        log.info("Proxy %s: standing by", self._alive.name)
+        if self._leader:
+            self._leader.resign()
+        if self.master:
+            self.master.term.close()
+        self._leader = self.master = None
 
-    def _expire(self) -> Steps[None]:
-        while True:
-            due_at = self.now + HEARTBEAT_SECONDS
-            yield Sleep(HEARTBEAT_SECONDS)
-            # If this process was paused, the silence was its own.
-            if self.now - due_at > HEARTBEAT_SECONDS:
-                self._roster.excuse(self.now)
-            for client in self._roster.silent(self.now):
-                self._lose(client, None)
-            for run, upload in list(self._uploads.items()):
-                store = self._roster.stores("state", self.now).get(upload.state_store)
-                if store and self.now - upload.heard_at > ABANDONED_SECONDS:
-                    self.tell(store, Drop(run))
-                    del self._uploads[run]
+    def tick(self, now: float) -> None:
+        self._excuse(now)
+        super().tick(now)
 
-    def _lose(self, client: Client, crash: str | None) -> None:
-        log.info("Client %s: %s", client.name, f"its worker {crash}" if crash else "gone")
-        if crash is None:
-            del self._roster.clients[client.name]
-        conductor = self._runs.get(client.run or "")
-        if conductor and conductor.epoch and client in conductor.epoch.clients:
-            conductor.on_lease_lost(crash)
+    def _excuse(self, now: float) -> None:
+        """A master always has something due soon, so a long gap means that it was paused."""
+        gap, self._ticked_at = 0.0 if self._ticked_at is None else now - self._ticked_at, now
+        if self.master and gap > 2 * HEARTBEAT_SECONDS:
+            self.master.term.roster.excuse(gap)
 
     def handle(self, message: Message, caller: Caller) -> Message | None:
-        if not self._term:
-            return Refused("this proxy is not the master", for_now=True) if caller.number else None
-        match message:
-            case StoreAlive():
-                self._roster.hear_store(message, self.now)
-                return None
-            case ClientAlive():
-                return self._hear_client(message, caller)
-            case CutSaved() | GiveUp():
-                conductor = self._runs.get(message.lease.run)
-                if conductor is None or not conductor.holds(message.lease):
-                    return STALE
-                if isinstance(message, GiveUp):
-                    conductor.end(message.outcome)
-                else:
-                    conductor.on_cut_saved(message)
-                return Ok()
-            case Reserve():
-                return self._reserve(message)
-            case Submit():
-                return self._submit(message)
-            case Watch() | Remove():
-                conductor = self._find(message.id)
-                if conductor is None:
-                    return Refused(f"the grid has no run with the ID {message.id}")
-                if isinstance(message, Watch):
-                    return self._status(conductor, message.chunks_seen)
-                self._runs.pop(conductor.entry.run).remove()
-                return Ok()
-        return self.unexpected(message, caller)
-
-    def _hear_client(self, alive: ClientAlive, caller: Caller) -> Message | None:
-        client = self._roster.hear_client(alive, caller.peer, self.now)
-        if alive.is_leaving:
-            self._lose(client, None)
-            return None
-        if alive.serial != client.assignment.serial:
-            return client.assignment
-        lease, conductor = client.assignment.lease, self._runs.get(client.run or "")
-        if alive.crash and lease and conductor and conductor.holds(lease.id):
-            self._lose(client, alive.crash)
-        return None
-
-    def _find(self, run_id: str) -> Conductor | None:
-        return next((conductor for conductor in self._runs.values() if conductor.entry.id == run_id), None)
-
-    def _taken(self, run: str, run_id: str) -> Refused | None:
-        holder = self._find(run_id)
-        if holder and holder.entry.run != run:
-            return Refused(f"the ID {run_id} is taken; choose another, or free it with `aurora rm {run_id}`")
-        return None
-
-    def _reserve(self, request: Reserve) -> Message:
-        if refusal := self._taken(request.run, request.id):
-            return refusal
-        stores = self._roster.stores("state", self.now)
-        if request.run in self._runs:
-            # A late question. A new reservation would one day be dropped, and the run's data with it.
-            name = self._runs[request.run].entry.state_store
-        elif request.run in self._uploads:
-            name, self._uploads[request.run].heard_at = self._uploads[request.run].state_store, self.now
-        else:
-            name = min(stores, key=[each.entry.state_store for each in self._runs.values()].count, default="")
-            if name:
-                self._uploads[request.run] = Upload(request.id, name, self.now)
-        return (
-            Reserved(stores[name])
-            if name in stores
-            else Refused("no state store has joined the grid", for_now=True)
-        )
-
-    def _submit(self, request: Submit) -> Message:
-        if request.run in self._runs:
-            return Ok()
-        if request.run not in self._uploads:
-            return Refused("the proxy restarted during the upload; upload it again")
-        package, cut = request.package, request.cut
-        units = [unit for link in package.links or () for unit in link[:2]]
-        if max(units, default=0) >= package.units or (cut and len(cut.units) != package.units):
-            return Refused(f"the package does not describe its {package.units} units")
-        upload = self._uploads[request.run]
-        if refusal := self._taken(request.run, upload.id):
-            return refusal
-        del self._uploads[request.run]
-        entry = Entry(request.run, upload.id, upload.state_store, package, cut, Stats())
-        self._ledger.save(entry)
-        self._conduct(entry)
-        return Ok()
-
-    def _status(self, conductor: Conductor, seen: int) -> Message:
-        entry, store = conductor.entry, conductor.state_store()
-        if store is None:
-            return Refused("the run's state store has not joined the grid", for_now=True)
-        listed = range(seen, min(seen + CHUNKS_AT_ONCE, entry.chunks))
-        return Status(
-            entry.run,
-            entry.package.start,
-            entry.package.until,
-            entry.package.report,
-            store,
-            conductor.waiting_for,
-            *conductor.progress,
-            entry.stats,
-            self._ledger.chunks(entry, listed),
-            entry.outcome if listed.stop >= entry.chunks else None,
-        )
+        self._excuse(self.now)
+        if isinstance(message, Replicate):
+            return Refused("it is a master itself") if self._leader else self._replica.apply(message)
+        if self.master is None:
+            return Refused("this proxy is not the master", for_now=True)
+        return self.master.handle(message, caller)

@@ -1,57 +1,92 @@
 """The clients and stores that the master has heard from."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from aurora.protocol.core import Peer, log
-from aurora.protocol.messages import SILENCE_SECONDS, Assignment, ClientAlive, Lease, StoreAlive
+from aurora.protocol.directory import aliased
+from aurora.protocol.messages import SILENCE_SECONDS, Assignment, ClientAlive, Serial, SlotState, StoreAlive
+from aurora.protocol.runs import Lease, Profile, Totals
+
+
+@dataclass(eq=False)
+class Slot:
+    """One core of a client."""
+
+    client: "Client"
+    assignment: Assignment
+    state: SlotState = field(default_factory=SlotState)
+    # The run that has taken it, even while it is between leases, and the memory that its units may use.
+    run: str | None = None
+    held_bytes: int = 0
+    # When its assignment was first pushed.
+    pushed_at: float = math.inf
+
+    @property
+    def name(self) -> str:
+        return f"{self.client.name}/{self.assignment.slot}"
+
+    @property
+    def is_current(self) -> bool:
+        return self.state.serial == self.assignment.serial
 
 
 @dataclass(eq=False)
 class Client:
     name: str
-    python: str
+    profile: Profile
+    address: str | None
     peer: Peer
     heard_at: float
-    assignment: Assignment
-    # The run that has taken this client, even while it is between leases.
-    run: str | None = None
+    beat: int = 0
+    slots: list[Slot] = field(default_factory=list)
+    is_leaving: bool = False
+    # Whether the run that it is bound to has been on the grid.
+    has_met_run: bool = False
+    credits: dict[str, Totals] = field(default_factory=dict)
+    credited: Serial = (0, 0)
 
 
 class Roster:
-    def __init__(self, term: int) -> None:
+    def __init__(self, term: int, now: float, aliases: Mapping[str, str]) -> None:
         self.clients: dict[str, Client] = {}
         self._stores: dict[str, tuple[StoreAlive, float]] = {}
-        self._serial = (term, 0)
+        self._serial, self._listening_since, self._aliases = (term, 0), now, aliases
+
+    def serial(self) -> Serial:
+        self._serial = (self._serial[0], self._serial[1] + 1)
+        return self._serial
 
     def hear_store(self, store: StoreAlive, now: float) -> None:
+        store.address = aliased(store.address, self._aliases)
         self._stores[store.name] = store, now
 
-    def stores(self, kind: str, now: float) -> dict[str, str]:
-        """The address of each live store of a kind, by name."""
+    def stores(self, kind: str, now: float) -> dict[str, StoreAlive]:
+        """The live stores of a kind, by name."""
         live = (store for store, heard_at in self._stores.values() if now - heard_at < SILENCE_SECONDS)
-        return {store.name: store.address for store in live if store.kind == kind}
+        return {store.name: store for store in live if store.kind == kind}
 
-    def hear_client(self, alive: ClientAlive, peer: Peer, now: float) -> Client:
-        if alive.name not in self.clients:
-            log.info("Client %s: joined", alive.name)
-            self.clients[alive.name] = Client(alive.name, alive.python, peer, now, self.assignment(None))
-        client = self.clients[alive.name]
-        client.peer, client.heard_at = peer, now
+    def is_complete(self, now: float) -> bool:
+        """Whether whatever has not been heard from may be taken for dead."""
+        return now - self._listening_since > SILENCE_SECONDS
+
+    def join(self, alive: ClientAlive, peer: Peer, now: float) -> Client:
+        log.info("Client %s: joined, with %d core(s)", alive.name, len(alive.slots))
+        address = alive.address and aliased(alive.address, self._aliases)
+        client = self.clients[alive.name] = Client(alive.name, alive.profile, address, peer, now)
+        client.slots = [Slot(client, Assignment(self.serial(), n, None)) for n in range(len(alive.slots))]
         return client
 
-    def assignment(self, lease: Lease | None) -> Assignment:
-        self._serial = (self._serial[0], self._serial[1] + 1)
-        return Assignment(self._serial, lease)
+    def assign(self, slot: Slot, lease: Lease | None) -> None:
+        slot.assignment, slot.pushed_at = Assignment(self.serial(), slot.assignment.slot, lease), math.inf
 
-    def excuse(self, now: float) -> None:
+    def excuse(self, pause_seconds: float) -> None:
+        """The silence was this process's own."""
         for client in self.clients.values():
-            client.heard_at = now
-        self._stores = {name: (store, now) for name, (store, _) in self._stores.items()}
+            client.heard_at += pause_seconds
+        self._stores = {name: (store, at + pause_seconds) for name, (store, at) in self._stores.items()}
+        self._listening_since += pause_seconds
 
     def silent(self, now: float) -> list[Client]:
         return [client for client in self.clients.values() if now - client.heard_at > SILENCE_SECONDS]
-
-    def usable(self, run: str, python: str | None) -> list[Client]:
-        """The clients that a run could have: its own first, then the idle ones."""
-        fit = [c for c in self.clients.values() if c.run in (run, None) and python in (c.python, None)]
-        return sorted(fit, key=lambda client: client.run is None)

@@ -2,7 +2,8 @@
 
 import math
 
-from aurora.protocol.messages import INSTANT_END, NEVER, Exchange, Failure, Moment, Open, Pace, Step, Window
+from aurora.protocol.messages import Exchange, Open, Pace, Step, Window
+from aurora.protocol.runs import INSTANT_END, NEVER, Failure, Moment
 from aurora.services import horizons
 
 # The most that a lease may lead by, in rounds of the run's own progress.
@@ -18,6 +19,8 @@ class Rounds:
         self.plan = plan
         self.pace = Pace()
         self.cuts_wanted = 0
+        # Whether the next cut is the epoch's last.
+        self.is_ending = False
         self._cuts = 0
         self._barrier = plan.barrier
         self._began_at = 0.0
@@ -56,7 +59,8 @@ class Rounds:
 
     def _decide(self, posts: list[Exchange], nexts: list[Moment]) -> tuple[Step, list[Moment]]:
         earliest, reached, until = min(nexts), self.pace.time, self.plan.until
-        stop = self.pace.stop
+        stop = min([post.stop for post in posts])
+        self.is_ending |= any(post.is_leaving for post in posts)
         failure = min(
             [post.failure for post in posts if post.failure], key=lambda each: each.order, default=None
         )
@@ -75,10 +79,10 @@ class Rounds:
         if earliest[0] > self._barrier:
             self._barrier = math.inf
         end, step = min(end, (self._barrier, INSTANT_END)), Step.RUN
-        if self._cuts < self.cuts_wanted and stop == math.inf and failure is None:
+        if (self.is_ending or self._cuts < self.cuts_wanted) and stop == math.inf and failure is None:
             # A cut with one lease ahead of another could hold events that a later stop must undo.
             if earliest[0] >= reached:
-                self._cuts, step = self._cuts + 1, Step.CUT
+                self._cuts, step = self._cuts + 1, Step.LAST_CUT if self.is_ending else Step.CUT
             else:
                 end = min(end, (reached, 0))
         end = min(end, self._leash(earliest[0]))

@@ -1,0 +1,77 @@
+"""Seeing a job through on a grid, from its results folder to its result."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from aurora.grid import connection
+from aurora.grid.connection import Embedded
+from aurora.grid.depot import RUN, Depot
+from aurora.grid.files import FileCollector
+from aurora.grid.jobs import Job
+from aurora.grid.progress import Watcher
+from aurora.grid.result import Collecting, Collector, Report, Result
+from aurora.grid.submitter import PAST_ALL_CHUNKS, PATIENCE_SECONDS
+from aurora.kernel.faults import Failed
+from aurora.model.errors import ModelError
+from aurora.protocol.blobs import Lost
+from aurora.protocol.core import GridError
+from aurora.protocol.messages import Message, Remove, Status, Watch
+
+Out = str | os.PathLike[str] | None
+
+
+def collector_for(report: Report, out: Out) -> Collecting:
+    return FileCollector(report, Path(out or "")) if report.tasks else Collector(report, out)
+
+
+@dataclass(frozen=True)
+class Attendance:
+    collector: Collecting
+    depot: Depot
+    watcher: Watcher
+
+    def follow(self, grid: Embedded, seen: int = 0) -> Result:
+        link = grid.open()
+        return link.do(link.submitter.follow(RUN, self.collector, self.watcher, seen))
+
+    def on_standing_grid(self, address: str | os.PathLike[str], job: Callable[[], Job]) -> Result:
+        """A run whose submitter was killed goes on, and is taken up again by one with the same folder."""
+        with connection.standing(address) as grid:
+            token = self.depot.ticket and self.depot.ticket.token
+            if not (
+                token
+                and isinstance(grid.ask(Watch(token, PAST_ALL_CHUNKS), Message, PATIENCE_SECONDS), Status)
+            ):
+                token = self.depot.new_token()
+                grid.do(grid.submitter.submit(token, token, job()))
+            try:
+                return grid.do(grid.submitter.follow(token, self.collector, self.watcher))
+            finally:
+                with contextlib.suppress(GridError):
+                    grid.do(grid.submitter.ask(Remove(token)), patience_seconds=2.0)
+
+
+@contextlib.contextmanager
+def attend(report: Report, out: Out, watcher: Watcher) -> Iterator[Attendance]:
+    """Checkpoints are deleted once they are of no more use: after a result, or an error of the model."""
+    with contextlib.closing(collector_for(report, out)) as collector:
+        depot, is_over = Depot(report, None if out is None else Path(out).absolute()), False
+        try:
+            yield Attendance(collector, depot, watcher)
+            is_over = True
+        except Failed as failure:
+            is_over = True
+            raise failure.fault.error() from failure.__cause__
+        except ModelError:
+            is_over = not collector.keeps_parts
+            raise
+        except GridError as error:
+            if depot.entry and depot.is_kept and not collector.keeps_parts:
+                again = "" if isinstance(error, Lost) else "Run it again to resume; "
+                error.add_note(f"{again}delete {Path(out or '', 'checkpoints')} to start afresh.")
+            raise
+        finally:
+            depot.close(is_over)

@@ -1,0 +1,45 @@
+"""A package that is ready to be given to a grid."""
+
+import math
+from dataclasses import dataclass
+
+import msgspec
+
+from aurora.grid.result import Report
+from aurora.host import system
+from aurora.kernel.partition import Partition
+from aurora.kernel.shipping import Parcel
+from aurora.protocol import blobs
+from aurora.protocol.runs import LeaseId, Needs, Package
+
+
+@dataclass(frozen=True)
+class Job:
+    parcel: Parcel
+    report: Report
+    needs: Needs
+    units: int
+    leases: int
+    is_pinned: bool
+    lookahead: float = math.inf
+    links: list[tuple[int, int, float]] | None = None
+    partition: Partition | None = None
+
+    def package(self, run: str, is_alone: bool = False) -> Package:
+        parcel, settings = self.parcel, self.report.settings
+        return Package(
+            code=blobs.describe(LeaseId(run, 0, 0), 0, "package", 0, parcel.code),
+            model=blobs.describe(LeaseId(run, 0, 0), 0, "package", 1, parcel.model),
+            python=system.PYTHON if parcel.has_bytecode else None,
+            units=self.units,
+            lookahead=self.lookahead,
+            links=self.links,
+            start=settings.start,
+            until=settings.until,
+            leases=self.leases,
+            is_pinned=self.is_pinned,
+            report=msgspec.msgpack.encode(self.report),
+            needs=self.needs,
+            is_tasks=self.report.tasks > 0,
+            is_alone=is_alone,
+        )

@@ -1,0 +1,198 @@
+"""What runs are made of. The proxy stores most of these, so they are maps, which can gain fields."""
+
+import math
+from typing import Annotated, Literal
+
+import msgspec
+
+MOST_UNITS = 100_000
+MIB = 1 << 20
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Units = Annotated[int, msgspec.Meta(ge=1, le=MOST_UNITS)]
+# Becomes part of keys on disk.
+Token = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-z]{1,64}\Z")]
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
+Span = Annotated[float, msgspec.Meta(ge=0)]
+# A simulated time and a generation.
+Moment = tuple[float, int]
+# The generation that comes after every event of an instant.
+INSTANT_END = 2**31 - 1
+NEVER: Moment = (math.inf, 0)
+
+
+class LeaseId(msgspec.Struct, frozen=True, array_like=True):
+    run: Token
+    epoch: Count
+    number: Count
+
+
+class Blob(msgspec.Struct, frozen=True):
+    """Bytes in a state store. A state is freed by the next cut; the rest lasts as long as its run."""
+
+    lease: LeaseId
+    cut: Count
+    kind: Literal["package", "state", "result"]
+    number: Count
+    size: Count
+    sha256: Token
+
+
+class Shard(msgspec.Struct):
+    """The states of the units before `end` that no earlier shard has. The first also has all other blobs."""
+
+    end: Count
+    # State stores that hold all of it, by name or by address. The first takes the writes.
+    stores: Annotated[list[str], msgspec.Meta(min_length=1)]
+    reserved_bytes: Count = 0
+
+
+def shard_of(blob: Blob, shards: list[Shard]) -> Shard:
+    return next(shard for shard in shards if blob.kind != "state" or blob.number < shard.end)
+
+
+class Cut(msgspec.Struct):
+    """Every unit at one simulated time, with no message in flight."""
+
+    epoch: Count
+    number: Count
+    reached: float
+    events: Count
+    units: list[Blob]
+
+
+class Chunk(msgspec.Struct):
+    """Records, or a task's files. No row in it, or in a chunk published later, is earlier than `since`."""
+
+    since: float
+    blob: Blob
+
+
+class Needs(msgspec.Struct, frozen=True):
+    """What a package asks of clients. A zero or a None asks nothing."""
+
+    systems: list[str] | None = None
+    unit_bytes: Count = 0
+    deadline_seconds: Span = 0.0
+    whetstone: Span = 0.0
+    dhrystone: Span = 0.0
+    capability: str | None = None
+    version: str | None = None
+
+
+class Profile(msgspec.Struct, frozen=True):
+    """What a client offers. A zero or a None is not checked, but for the capability."""
+
+    python: Name
+    system: Name
+    memory_bytes: Count = 0
+    disk_bytes: Count = 0
+    whetstone: Span | None = None
+    dhrystone: Span | None = None
+    capability: Name | None = None
+    versions: list[Name] = []
+    # The ID of the only run that it will serve.
+    bound_to: Name | None = None
+
+
+class Package(msgspec.Struct):
+    """All that the services know of a model."""
+
+    code: Blob
+    model: Blob
+    # The minor version of Python that clients need, if the code ships by value.
+    python: str | None
+    units: Units
+    lookahead: Span
+    # (from, to, lookahead) between units; None if any unit may send to any other.
+    links: list[tuple[Count, Count, Span]] | None
+    start: float
+    until: float
+    # How many leases to start with, and whether to keep to that.
+    leases: Units
+    is_pinned: bool
+    # For whoever fetches the results.
+    report: bytes
+    needs: Needs = Needs()
+    # Whether its units are tasks, which need no rounds.
+    is_tasks: bool = False
+    # On a grid of its own, no other client will come, so it fails where it would wait.
+    is_alone: bool = False
+
+
+class Failure(msgspec.Struct):
+    """A model's error. Of several, the one with the least (stage, moment, tiebreak) counts."""
+
+    stage: int
+    moment: Moment
+    tiebreak: tuple[int, ...]
+    fault: bytes
+
+    @property
+    def order(self) -> tuple[int, Moment, tuple[int, ...]]:
+        return self.stage, self.moment, self.tiebreak
+
+
+class Rota(msgspec.Struct):
+    """A lease's part in the rounds."""
+
+    # The number of the lease that holds each unit.
+    holders: list[Count]
+    # How many leases this one stands for, numbered on from its own. They take turns in memory.
+    shifts: Units
+    # The time of the cut to resume from, and the shifts' units in it. None to start afresh.
+    reached: float | None
+    states: dict[int, Blob]
+    # Lease n gets its inputs from number n modulo their count. The first also gives the horizons.
+    message_stores: list[str]
+    # The most that one lease may send to another in one exchange.
+    piece_bytes: Count
+
+
+class Lease(msgspec.Struct):
+    id: LeaseId
+    name: Name
+    code: Blob
+    model: Blob
+    proxy: str
+    shards: list[Shard]
+    # For a task, its unit.
+    work: Rota | int
+
+
+class Totals(msgspec.Struct):
+    """Committed work. Summed over all clients, these depend on the model alone."""
+
+    events: Count = 0
+    messages: Count = 0
+    state_bytes: Count = 0
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            self.events + other.events, self.messages + other.messages, self.state_bytes + other.state_bytes
+        )
+
+    def __sub__(self, other: "Totals") -> "Totals":
+        return self + Totals(-other.events, -other.messages, -other.state_bytes)
+
+
+class Stats(msgspec.Struct):
+    clients_used: int = 0
+    leases_lost: int = 0
+    # Events that optimism has undone.
+    rollbacks: int = 0
+    # Returns to a cut, for any reason.
+    replays: int = 0
+    moves: int = 0
+    cuts: int = 0
+    rounds: int = 0
+
+
+class Outcome(msgspec.Struct):
+    """How a run ended: with each lease's share of the result, a model's fault, or another error."""
+
+    end_time: float = 0.0
+    events: int = 0
+    finals: list[Blob] = []
+    fault: bytes | None = None
+    error: str | None = None

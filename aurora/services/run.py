@@ -1,0 +1,167 @@
+"""What the master does for any run, whether its units go in rounds or are separate tasks."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from aurora.protocol.core import log
+from aurora.protocol.messages import GiveUp, Message, Standing
+from aurora.protocol.runs import Chunk, Lease, LeaseId, Outcome, Rota, Shard, Totals
+from aurora.services import matching
+from aurora.services.keeper import Keeper
+from aurora.services.ledger import Entry
+from aurora.services.roster import Client, Slot
+from aurora.services.sharing import Claim
+from aurora.services.term import Term
+
+MOST_ATTEMPTS = 3
+# A client that has let a run down is tried again after this long, and twice as long each time.
+ASIDE_SECONDS, LONGEST_ASIDE_SECONDS = 5.0, 300.0
+TURN_SECONDS = 5.0
+
+
+class Run(ABC):
+    def __init__(self, term: Term, entry: Entry) -> None:
+        self.term, self.entry = term, entry
+        self.keeper = Keeper(term, entry, self._on_loss)
+        # The cores that it has taken, and those that it should have, with the units that each has room for.
+        self.slots: list[Slot] = []
+        self.rooms: dict[Slot, int] = {}
+        # How many cores it could have if it wanted them, and the core-seconds that it has had.
+        self.fair_share = 0
+        self.usage = 0.0
+        self.turn_seconds = TURN_SECONDS
+        # By client: until when, for how long, why, and whether it is of no use at all.
+        self._aside: dict[str, tuple[float, float, str, bool]] = {}
+
+    @abstractmethod
+    def claim(self, clients: list[Client]) -> Claim: ...
+
+    @abstractmethod
+    def progress(self) -> tuple[float, int]:
+        """Simulated time and events so far."""
+
+    @abstractmethod
+    def waiting_for(self) -> str | None: ...
+
+    @abstractmethod
+    def holder(self, lease: LeaseId) -> Slot | None:
+        """The core that holds a lease, unless the lease is over."""
+
+    @abstractmethod
+    def on_report(self, report: Any) -> Message: ...
+
+    @abstractmethod
+    def on_lease_lost(self, slot: Slot, blame: Outcome | None) -> None:
+        """With `blame`, how the run is to end if this keeps happening."""
+
+    @abstractmethod
+    def suspend(self) -> None: ...
+
+    def unfit(self) -> dict[Client, str]:
+        entry, now, clients = self.entry, self.term.core.now, self.term.roster.clients.values()
+        reasons, suspects = dict[Client, str](), dict[Client, str]()
+        for client in clients:
+            until, _, reason, is_useless = self._aside.get(client.name, (now, 0.0, "", False))
+            if lack := matching.shortfall(entry.id, entry.package, client.profile):
+                reasons[client] = lack
+            elif client.is_leaving:
+                reasons[client] = "is leaving"
+            elif now < until:
+                (reasons if is_useless else suspects)[client] = reason
+        # A suspect is better than nobody.
+        return reasons | suspects if len(reasons) + len(suspects) < len(clients) else reasons
+
+    def set_aside(self, client: Client, reason: str, is_useless: bool = False) -> None:
+        now, (until, last, *_) = self.term.core.now, self._aside.get(client.name, (0.0, 0.0))
+        seconds = last if now < until else min(max(2 * last, ASIDE_SECONDS), LONGEST_ASIDE_SECONDS)
+        self._aside[client.name] = now + seconds, seconds, reason, is_useless
+        self.term.reshare()
+
+    def on_give_up(self, slot: Slot, report: GiveUp) -> None:
+        if report.blame == "attempt":
+            self.on_lease_lost(slot, report.outcome)
+        elif report.blame == "run" or self.entry.package.is_alone:
+            self.end(report.outcome)
+        else:
+            self.set_aside(slot.client, report.outcome.error or "", is_useless=True)
+            self.rooms = {each: room for each, room in self.rooms.items() if each.client is not slot.client}
+            self.on_lease_lost(slot, None)
+
+    def on_share(self, rooms: dict[Slot, int]) -> None:
+        if rooms != self.rooms:
+            self.rooms = rooms
+            self.term.core.wake(self)
+
+    def lack_of_clients(self) -> str:
+        clients = self.term.roster.clients
+        if len(self.unfit()) < len(clients):
+            return "its turn on the clients"
+        return "a client that qualifies" if clients else "a client"
+
+    def can_take(self, slot: Slot, size: int) -> bool:
+        """Whether the last run has left the core, and enough of its client's memory."""
+        client = slot.client
+        others = sum(each.held_bytes for each in client.slots if each.run != self.entry.run)
+        is_there = self.term.roster.clients.get(client.name) is client and slot.state.is_open
+        return (
+            is_there
+            and slot.run in (None, self.entry.run)
+            and not 0 < client.profile.memory_bytes < others + size
+        )
+
+    def hold(self, slots: list[Slot]) -> None:
+        """Make these the run's cores, and let any others go."""
+        for slot in sorted(set(self.slots) - set(slots), key=lambda slot: slot.name):
+            slot.run, slot.held_bytes = None, 0
+            self.term.assign(slot, None)
+            self.term.reshare()
+        for slot in slots:
+            slot.run = self.entry.run
+        self.slots = slots
+
+    def next_epoch(self) -> None:
+        # A later master's epochs are above all of an earlier one's, even those that it never heard of.
+        self.entry.epoch = max(self.entry.epoch + 1, self.term.number << 32)
+
+    def lease(self, slot: Slot, number: int, shards: list[Shard], work: Rota | int) -> None:
+        entry, package = self.entry, self.entry.package
+        entry.clients.add(slot.name)
+        entry.stats.clients_used = len(entry.clients)
+        name = LeaseId(entry.run, entry.epoch, number)
+        self.term.assign(
+            slot, Lease(name, entry.id, package.code, package.model, self.term.address, shards, work)
+        )
+
+    def credit(self, name: str, totals: Totals) -> None:
+        entry = self.entry
+        entry.credits[name] = entry.credits.get(name, Totals()) + totals
+        if client := self.term.roster.clients.get(name):
+            client.credits[entry.run], client.credited = entry.credits[name], self.term.roster.serial()
+
+    def standing(self) -> Standing:
+        entry, outcome, reason, state = self.entry, self.keeper.outcome, None, "running"
+        if outcome:
+            state = "failed" if outcome.fault or outcome.error else "finished"
+        elif not entry.outcome and (reason := self.keeper.obstacle() or self.waiting_for()):
+            state = "waiting"
+        unfit = {} if entry.outcome else {client.name: why for client, why in self.unfit().items()}
+        span = entry.package.start, entry.package.until
+        return Standing(entry.id, state, reason, unfit, *span, *self.progress(), len(self.slots), entry.stats)  # type: ignore[arg-type]
+
+    def _on_loss(self, what: str) -> None:
+        if self.entry.outcome is None or not (self.entry.outcome.error or self.entry.outcome.fault):
+            self.end(Outcome(error=what))
+
+    def end(self, outcome: Outcome, published: list[Chunk] | None = None) -> None:
+        self.suspend()
+        self.hold([])
+        log.info("Run %s: %s", self.entry.id, outcome.error or ("failed" if outcome.fault else "finished"))
+        self.entry.outcome = outcome
+        self.entry.epoch += 1
+        self.keeper.save(published)
+
+    def remove(self) -> None:
+        self.suspend()
+        self.hold([])
+        self.keeper.close()
+        self.term.ledger.remove(self.entry)

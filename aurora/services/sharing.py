@@ -1,0 +1,73 @@
+"""Dividing clients' cores and memory among runs.
+
+Runs pick a core each in turn until they have enough, so none gets two more than another that
+could use one. The run that has had the least so far picks first, which makes them alternate when
+there are too few cores to go round.
+"""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from aurora.protocol.runs import MOST_UNITS
+from aurora.services.roster import Client, Slot
+
+
+@dataclass(eq=False)
+class Claim:
+    run: str
+    # The clients that can serve it.
+    clients: list[Client]
+    wanted: int
+    # How many units it would like to hold in memory at once, and the size of each.
+    units: int
+    unit_bytes: int
+    # Whether to take more cores than it wants, to get memory.
+    may_spread: bool
+    # The answer: its cores, and how many units each may hold in memory.
+    rooms: dict[Slot, int] = field(default_factory=dict)
+
+
+def room_on(client: Client, unit_bytes: int) -> int:
+    memory = client.profile.memory_bytes
+    return memory // unit_bytes if memory and unit_bytes else MOST_UNITS
+
+
+def share(claims: list[Claim]) -> None:
+    """Answer the claims, which come in the order of their right to pick."""
+    owners: dict[Slot, Claim] = {}
+    spent: Counter[Client] = Counter()
+    held = Counter(
+        slot.run for client in {c for claim in claims for c in claim.clients} for slot in client.slots
+    )
+
+    def choices(claim: Claim) -> deque[Slot]:
+        """Its own first, then idle ones, then those of whoever holds the most."""
+        slots = [slot for client in claim.clients for slot in client.slots if slot.state.is_open]
+        return deque(sorted(slots, key=lambda s: (s.run != claim.run, s.run is not None, -held[s.run])))
+
+    def pick(claim: Claim, slots: deque[Slot], used: set[Client]) -> bool:
+        is_for_memory = len(claim.rooms) >= claim.wanted
+        if is_for_memory and (
+            not claim.may_spread or sum(room_on(each, claim.unit_bytes) for each in used) >= claim.units
+        ):
+            return False
+        while slots:
+            slot = slots.popleft()
+            client, memory = slot.client, slot.client.profile.memory_bytes
+            is_full = 0 < memory < spent[client] + claim.unit_bytes
+            if not (slot in owners or is_full or (is_for_memory and client in used)):
+                owners[slot], claim.rooms[slot] = claim, MOST_UNITS
+                spent[client] += claim.unit_bytes
+                used.add(client)
+                return True
+        return False
+
+    picking = [(claim, choices(claim), set[Client]()) for claim in claims]
+    while picking:
+        picking = [each for each in picking if pick(*each)]
+
+    # Each core has room for one unit. What memory is left is split evenly.
+    users = Counter(slot.client for slot, claim in owners.items() if claim.unit_bytes)
+    for slot, claim in owners.items():
+        if claim.unit_bytes and (memory := slot.client.profile.memory_bytes):
+            claim.rooms[slot] = 1 + (memory - spent[slot.client]) // users[slot.client] // claim.unit_bytes
