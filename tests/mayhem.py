@@ -21,10 +21,12 @@ from aurora.grid import summary
 from aurora.grid.request import check
 from aurora.grid.tasks import TaskRequest
 from aurora.host.simulator import Weather
+from aurora.kernel.budget import Budget
 from aurora.kernel.recording import Records
 from aurora.model.tasks import Tasks
 from aurora.protocol.messages import Master, Open
 from aurora.protocol.runs import Needs
+from aurora.services import conductor
 
 UNTIL, TASKS = 60.0, 25
 
@@ -195,8 +197,8 @@ class Mayhem:
             workers = rng.randint(2, 3)
             job = check(relays(size, kind == "fickle"), UNTIL, workers=workers, needs=needs).job(2, workers)
         time = 0.0
-        for _ in range(rng.randint(1, 5)):
-            time += rng.expovariate(1 / 1.5)
+        for _ in range(rng.randint(2, 8)):
+            time += rng.expovariate(1 / rng.choice([0.3, 2.0, 4.0]))
             self.simulator.after(time, self.strike)
         grid.upload(job)
         stats = grid.wait(grid.begin(grid.submitter.follow("run", witness, lambda _: None)))
@@ -221,12 +223,11 @@ class Mayhem:
 
 
 def trial(seed):
+    # Runs of a few seconds then have many rounds and many cuts.
+    hasty = mock.patch.multiple(conductor, CUT_SECONDS=0.3, CUT_SHARE=1, MUSTER_SECONDS=0.5)
+    slow = mock.patch.object(Budget, "learn", lambda budget, *_: setattr(budget, "handlers", 3))
     try:
-        with (
-            mock.patch("aurora.services.conductor.CUT_SECONDS", 0.3),
-            mock.patch("aurora.services.conductor.CUT_SHARE", 1),
-            mock.patch("aurora.services.conductor.MUSTER_SECONDS", 0.5),
-        ):
+        with hasty, slow:
             return Mayhem(seed).run()
     except Exception as error:
         error.add_note(f"The seed is {seed}. To repeat it: python tests/mayhem.py {seed} {seed}")

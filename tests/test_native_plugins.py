@@ -1,6 +1,7 @@
 """Plugins in C, and their twins in Python."""
 
 import os
+import pickle
 import shutil
 import subprocess
 from typing import NamedTuple
@@ -14,7 +15,6 @@ from test_plugins import RUN, on_a_shaky_grid, totals
 import aurora
 from aurora import ModelError
 from aurora.grid.request import check
-from aurora.kernel import shipping
 from aurora.model.platforms import detected
 
 pytestmark = pytest.mark.skipif(not (shutil.which("cc") and shutil.which("make")), reason="needs cc and make")
@@ -207,7 +207,7 @@ def test_a_model_for_other_systems_packs_without_bytecode(libring):
     request.compile(lambda _: None)
     parcel = request.standing_job().parcel
     assert not parcel.has_bytecode
-    assert shipping.unpack(parcel.model).program.platforms == ["Plan9-mips"]
+    assert pickle.loads(parcel.model).program.platforms == ["Plan9-mips"]
     assert check(single(ring.Ring)).program.platforms is None
 
 

@@ -84,7 +84,7 @@ def test_records_are_published_by_cuts_and_old_states_are_freed():
     assert grid.ask(Remove("run")) == Ok()
     grid.run_for(1)
     assert not grid.disks["states"].sizes("blob/")
-    assert list(grid.disks["proxy"].items) == ["mark"]
+    assert list(grid.disks["proxy"].items) == ["starts", "mark"]
 
 
 def test_a_model_that_always_crashes_fails_its_own_run_only(expected):

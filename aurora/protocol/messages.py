@@ -96,6 +96,8 @@ class ProxyAlive(Message):
     # The machine and file of its data. A new name in an old seat means that the old data is gone.
     seat: Token
     address: Address
+    # How often it has started, which tells a late heartbeat from an earlier life.
+    starts: Count = 0
     edition: str = ""
     is_replica: bool = True
     # Which grid its ledger is from, how far that has got, and whether it has any runs.

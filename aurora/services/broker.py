@@ -61,7 +61,6 @@ class Broker(Core):
         self._office = msgspec.msgpack.decode(saved, type=Office) if saved else None
         self._line = _line(self._office)
         self._heard: dict[str, tuple[ProxyAlive, float]] = {}
-        self._past_lives: set[str] = set()
         # Nobody is silent before the broker has been listening for a while.
         self._listening_since = self._last_heard_at = -float("inf")
 
@@ -109,10 +108,8 @@ class Broker(Core):
         return any(proxy.name == name for proxy in self._live())
 
     def _hear(self, proxy: ProxyAlive) -> Message | None:
-        if proxy.life in self._past_lives:
+        if self._is_live(proxy.name) and proxy.starts < self._heard[proxy.name][0].starts:
             return None
-        if proxy.name in self._heard and (life := self._heard[proxy.name][0].life) != proxy.life:
-            self._past_lives = {life}
         self._heard[proxy.name] = proxy, self.now
         for name, seat in list(self._line.items()):
             if seat == proxy.seat and name != proxy.name:

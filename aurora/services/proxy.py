@@ -13,6 +13,8 @@ class Proxy(Core):
     def __init__(self, alive: ProxyAlive, broker: str, disk: Disk, options: ProxyOptions) -> None:
         super().__init__()
         self._alive, self._broker, self._options = alive, broker, options
+        alive.starts = int(disk.get("starts") or 0) + 1
+        disk.put("starts", b"%d" % alive.starts)
         self._replica = Replica(disk, alive.name)
         self._leader: Leader | None = None
         self.master: Master | None = None
