@@ -127,13 +127,15 @@ class Mayhem:
         for kind, most in (("proxy", 3), ("states", 3), ("messages", 2)):
             for number in range(rng.randint(1, most)):
                 services[f"{kind}{number}"] = {"is_backup": True} if number == 2 and kind != "proxy" else {}
-        weather = Weather(rng.choice([0.01, 0.03]), rng.choice([0.0, 0.02]), rng.choice([0.0, 0.05]))
+        weather = Weather(
+            rng.choice([0.01, 0.03]), rng.choice([0.0, 0.02]), rng.choice([0.0, 0.05, 0.3]), 6.0
+        )
         self.grid = grid = Grid(0, seed, weather, services)
         self.services, self.simulator, grid.library = list(services), grid.simulator, Errands()
         for _ in range(rng.randint(1, 3)):
             self.add_client()
         self.epochs, self.terms = {}, {}
-        self.simulator.eavesdrop = self.watch
+        self.simulator.eavesdrop, self.simulator.patience_seconds = self.watch, 200.0
 
     def watch(self, sender, peer, envelope):
         message = envelope.message
@@ -159,7 +161,8 @@ class Mayhem:
     def strike(self):
         rng, grid, simulator = self.rng, self.grid, self.simulator
         machines = [each for each in simulator.addresses() if "/" not in each]
-        name = grid.master() if grid.master() in machines and rng.random() < 0.25 else rng.choice(machines)
+        # Those that a run leans on most get a second ticket.
+        name = rng.choice(machines + [each for each in machines if each == grid.master() or "client" in each])
         seconds = rng.choice([0.1, 1.0, 4.5, 7.0])
         fault = rng.choice(["crash", "crash", "torn write", "pause", "partition", "one way"])
         if name == "submitter" and fault in ("crash", "torn write"):

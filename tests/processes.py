@@ -18,9 +18,11 @@ def command(program, *arguments):
     return [str(SCRIPTS / program), *map(str, arguments)]
 
 
-def call(program, *arguments, cwd, fails=False):
+def call(program, *arguments, cwd, fails=False, env=None):
     """Everything that the program printed."""
-    done = subprocess.run(command(program, *arguments), cwd=cwd, capture_output=True, text=True, timeout=200)
+    done = subprocess.run(
+        command(program, *arguments), cwd=cwd, env=env, capture_output=True, text=True, timeout=200
+    )
     assert bool(done.returncode) == fails, done.stdout + done.stderr
     return done.stdout + done.stderr
 

@@ -8,8 +8,10 @@ from mayhem import trial
 from aurora.protocol.messages import Put, Retain
 from aurora.services.broker import Broker
 from aurora.services.conductor import Conductor
+from aurora.services.message_store import MessageStore
 from aurora.services.replication import Leader
 from aurora.services.state_store import StateStore
+from aurora.services.store import STALE
 
 SEEDS = 150
 
@@ -31,6 +33,7 @@ def no_epoch_check(monkeypatch):
         return leases[lease.number][0] if lease.number < len(leases) else None
 
     monkeypatch.setattr(Conductor, "holder", holder)
+    monkeypatch.setattr(MessageStore, "_table", lambda self, run, epoch: self._tables.get(run, STALE))
 
 
 def history_freed_early(monkeypatch):

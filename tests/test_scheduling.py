@@ -314,15 +314,15 @@ def test_a_broken_client_is_set_aside_and_tried_again_later():
 def test_twenty_evictions_fail_nothing_and_cuts_keep_pace(expected, monkeypatch):
     monkeypatch.setattr("aurora.services.conductor.CUT_SECONDS", 1000.0)
     grid, name, evictions = Grid(0), None, 0
-    task = grid.submit(town(), **RUN | {"until": 1500.0})
+    task = grid.submit(town(), **RUN | {"until": 300.0})
     while not task.is_done:
         name, evictions = grid.add_client(), evictions + 1
         grid.run_for(1.5)
         grid.cores[name].leave()
         grid.simulator.flush(name)
         grid.lose_client(name)
-    assert 20 < evictions < 200
-    assert task.result.digest == aurora.run(town(), workers=0, **RUN | {"until": 1500.0}).digest
+    assert 20 < evictions < 100
+    assert task.result.digest == aurora.run(town(), workers=0, **RUN | {"until": 300.0}).digest
 
 
 def test_ten_thousand_units_are_cut_and_moved():

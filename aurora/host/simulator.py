@@ -20,6 +20,8 @@ class Weather:
     delay_seconds: float = 0.001
     loss: float = 0.0
     repetition: float = 0.0
+    # The most by which a repeat may come after its original.
+    lateness_seconds: float = 0.0
 
 
 class MemoryDisk(BufferedDisk):
@@ -64,6 +66,8 @@ class Simulator:
         self.now = 0.0
         self.random = random.Random(seed)
         self.weather = weather
+        # How long `run` waits before it calls the grid stuck.
+        self.patience_seconds = 3600.0
         # Sees each message as it is sent: the sender's address, the peer and the envelope.
         self.eavesdrop: Callable[[str, Peer, wire.Envelope], None] = lambda *_: None
         # Messages from the first address of a pair to the second are lost.
@@ -106,8 +110,8 @@ class Simulator:
     def after(self, seconds: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (self.now + seconds, next(self._numbers), action))
 
-    def run(self, until: Callable[[], bool], patience_seconds: float = 3600.0) -> None:
-        give_up_at = self.now + patience_seconds
+    def run(self, until: Callable[[], bool]) -> None:
+        give_up_at = self.now + self.patience_seconds
         while not until():
             if not self._agenda or self.now > give_up_at:
                 raise TimeoutError(f"the simulated grid is stuck at {self.now:.1f} s")
@@ -159,8 +163,7 @@ class Simulator:
                 source = sender.connection if is_call else sender.address
                 self._act(node, lambda: node.core.receive(source, envelope, self.now))
 
-        copies = (self.random.random() >= self.weather.loss) + (
-            self.random.random() < self.weather.repetition
-        )
-        for _ in range(copies):
+        if self.random.random() >= self.weather.loss:
             self.after(self._delay(), deliver)
+        if self.random.random() < self.weather.repetition:
+            self.after(self._delay() + self.random.uniform(0, self.weather.lateness_seconds), deliver)

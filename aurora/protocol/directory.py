@@ -65,6 +65,8 @@ class Member(Core):
             if answer is None and was_answered:
                 log.warning("Waiting: %s", no_broker(self.broker))
             was_answered = answer is not None
+            if isinstance(answer, Refused) and not answer.for_now and answer != self.refusal:
+                log.warning("The broker refuses: %s", answer.reason)
             self.refusal = answer if isinstance(answer, Refused) else None
             if isinstance(answer, Master):
                 self.admissions = answer.admissions or self.admissions

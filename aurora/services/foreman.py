@@ -132,10 +132,11 @@ class Foreman:
             for run in runs:
                 run.usage += len(run.slots) * min(term.core.now - last_at, 2 * SHARE_SECONDS)
             last_at = term.core.now
-            # Nobody is owed more than a turn, however long it could not or did not want to run.
+            # Nobody is owed more than two turns, however long it could not or did not want to run.
             floor = min((run.usage for run in runs if run.slots), default=0.0)
+            most_owed = 2 * max((run.turn_seconds for run in runs), default=0.0)
             for run in runs:
-                run.usage = max(run.usage - floor, -run.turn_seconds)
+                run.usage = max(run.usage - floor, -most_owed)
             runs.sort(key=lambda run: run.usage - run.turn_seconds * bool(run.slots))
             claims = []
             for run in runs:
