@@ -88,9 +88,8 @@ def any_standby_takes_over(monkeypatch):
 )
 def test_a_planted_bug_is_caught_and_its_seed_is_given(plant, monkeypatch):
     plant(monkeypatch)
-    with pytest.raises(Exception, match="The seed is") as caught:
+    with pytest.raises(Exception, match="The seed is"):
         for seed in range(2 * SEEDS):
             trial(seed)
     monkeypatch.undo()
-    print(caught.value, caught.value.__notes__)
     assert trial(seed)

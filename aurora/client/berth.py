@@ -36,6 +36,7 @@ class Berth:
         self._child, self._seconds = child, seconds
         self._run: str | None = None
         self._crash: str | None = None
+        self._has_declined = False
         self._report: WorkerAlive | None = None
         self._heard_at = self._assigned_at = 0.0
 
@@ -44,15 +45,21 @@ class Berth:
         """Of those that its lease was granted."""
         return max((self.assignment.windows or 0) - self.windows, 0)
 
+    @property
+    def orders(self) -> Assignment | None:
+        """What its worker is to be told. A lease is never begun twice, since its epoch has moved on."""
+        return None if self._has_declined or self._crash else self.assignment
+
     def state(self, now: float, is_open: bool) -> SlotState:
         report, busy = self._report, 0.0
         if report and report.serial == self.assignment.serial and report.busy_seconds is not None:
             busy = report.busy_seconds + max(now - self._heard_at - REPORT_SECONDS, 0.0)
-        return SlotState(self.assignment.serial, is_open, self.assignment.windows == 0, self._crash, busy)
+        return SlotState(self.assignment.serial, is_open, self._has_declined, self._crash, busy)
 
     def assign(self, assignment: Assignment, now: float) -> None:
         self.assignment, self._assigned_at, self._crash, self.windows = assignment, now, None, 0
-        run = assignment.lease.id.run if assignment.lease and assignment.windows != 0 else None
+        self._has_declined = assignment.windows == 0
+        run = assignment.lease.id.run if assignment.lease and not self._has_declined else None
         if self._run not in (None, run):
             self.kill()
         if run:
@@ -67,6 +74,8 @@ class Berth:
         self.token = self.peer = self._run = self._report = None
 
     def hear(self, report: WorkerAlive, peer: Peer, now: float) -> None:
+        if self._report and report.beat <= self._report.beat:
+            return
         before = self._report.seconds if self._report else {}
         self._seconds.update(
             {name: seconds - before.get(name, 0.0) for name, seconds in report.seconds.items()}
@@ -76,14 +85,13 @@ class Berth:
             self.windows = max(self.windows, report.windows)
 
     def check(self, now: float) -> bool:
-        """Whether the worker has just died with a lease."""
+        """Whether it has just lost a worker that had a lease."""
         report, run = self._report, self._run
+        is_behind = report and report.serial != self.assignment.serial and report.busy_seconds is not None
         if self.token and (death := self._child.death()):
             self.kill()
             self._crash = death if run else None
-            return run is not None
-        is_behind = report and report.serial != self.assignment.serial and report.busy_seconds is not None
-        if is_behind and now - self._assigned_at > STUCK_SECONDS:
+        elif is_behind and now - self._assigned_at > STUCK_SECONDS:
             self.kill()
-            self.assign(self.assignment, now)
-        return False
+            self._has_declined = True
+        return self.token is None and run is not None

@@ -113,13 +113,17 @@ class Supervisor(Member):
             sharers = sum(not each.windows_left for each in self._berths)
             assignment.windows = min(spare, 1) if isinstance(lease.work, int) else -(-spare // sharers)
         if (lease and lease.name) != (old and old.name):
-            log.info("Core %d: %s", assignment.slot, f"working on {lease.name}" if lease else "idle")
+            log.info(
+                "Core %d: %s",
+                assignment.slot,
+                f"working on {lease.name}" if lease else f"no more work on {old and old.name}",
+            )
         berth.assign(assignment, self.now)
         if lease and isinstance(lease.work, int) and berth.token:
             # A task counts from when it is taken, and its worker need not say so.
             berth.windows = 1
-        if berth.peer:
-            self.tell(berth.peer, assignment)
+        if berth.peer and berth.orders:
+            self.tell(berth.peer, berth.orders)
         if old and self.is_idle and self.options.warm and not self.is_leaving:
             self._berths[0].warm()
         self.wake(self)
@@ -135,6 +139,6 @@ class Supervisor(Member):
                     berth.hear(message, caller.peer, self.now)
                     if berth.assignment.windows and not berth.windows_left:
                         self.wake(self)
-                    if serial != berth.assignment.serial and berth.assignment.windows != 0:
-                        return berth.assignment
+                    if serial != berth.assignment.serial:
+                        return berth.orders
         return None

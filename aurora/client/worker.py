@@ -1,6 +1,7 @@
 """The worker takes assignments from its supervisor, and fetches what each lease needs."""
 
 import contextlib
+import itertools
 import traceback
 from typing import Any, Literal, Protocol
 
@@ -32,7 +33,7 @@ class Worker(Core):
     def __init__(self, token: str, supervisor: str, library: Library) -> None:
         super().__init__()
         self._token, self._supervisor, self._library = token, supervisor, library
-        self._serial = (0, 0)
+        self._serial, self._beats = (0, 0), itertools.count()
         self._task: Task | None = None
         self._open: Any = None
         self._meter = Meter(self, self._report)
@@ -40,8 +41,8 @@ class Worker(Core):
 
     def _report(self) -> None:
         meter = self._meter
-        alive = WorkerAlive(self._token, self._serial, meter.windows, meter.busy_seconds, dict(meter.seconds))
-        self.tell(self._supervisor, alive)
+        use = meter.windows, meter.busy_seconds, dict(meter.seconds)
+        self.tell(self._supervisor, WorkerAlive(self._token, self._serial, next(self._beats), *use))
 
     def _beat(self) -> Steps[None]:
         while True:

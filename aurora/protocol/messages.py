@@ -179,7 +179,7 @@ class SlotState(msgspec.Struct):
 
     # Of the latest assignment that it has.
     serial: Serial = (0, 0)
-    # Whether it will run more windows, and whether it had none left for that assignment.
+    # Whether it will run more windows, and whether it has handed that assignment back.
     is_open: bool = True
     has_declined: bool = False
     # How the worker that held that assignment died.
@@ -447,6 +447,7 @@ class Window(Message):
 class WorkerAlive(Message):
     token: Token
     serial: Serial
+    beat: Count
     # Run under that assignment.
     windows: Count
     # How long its present task has taken, 0 in a window, and None while it loads or has no work.
