@@ -374,3 +374,10 @@ def test_aliases_replace_the_addresses_that_services_give(expected):
     grid.add_client()
     assert answer(grid.run(town(), **RUN)) == expected
     assert councils[-1].master.address == "tcp://outer:1"
+
+
+def test_a_message_store_that_restarts_at_its_address_is_not_taken_for_two(expected):
+    grid = grid_of(3)
+    grid.start("messages")
+    grid.run_for(0.5)
+    assert answer(grid.run(town(), workers=3, **RUN)) == expected

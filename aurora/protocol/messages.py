@@ -374,6 +374,8 @@ class Drop(Message):
 
 
 class Open(Message):
+    # A store that has restarted has another name, and must not take up its predecessor's part.
+    store: Token
     run: Token
     epoch: Count
     leases: Units

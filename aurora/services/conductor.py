@@ -7,6 +7,7 @@ better placement, the next one starts from the last committed cut. So a result i
 import functools
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from aurora.protocol.core import Ask, Sleep, Steps, Task, log
@@ -100,7 +101,7 @@ class Conductor(Run):
             if epoch.cuts_wanted <= epoch.cuts_committed and core.now >= epoch.cut_due_at:
                 epoch.cuts_wanted = epoch.cuts_committed + 1
             steer = Steer(self.entry.run, self.entry.epoch, epoch.cuts_wanted, epoch.is_ending)
-            paces = yield from self._ask_stores(epoch, steer)
+            paces = yield from self._ask_stores(epoch, [steer] * len(epoch.message_stores))
             writable = [shard.stores[0] for shard in self.keeper.addresses() or ()]
             if not all(isinstance(pace, Pace) for pace in paces) or writable != [
                 s.stores[0] for s in epoch.shards
@@ -123,11 +124,11 @@ class Conductor(Run):
             epoch.is_ending = epoch.is_ending or self._should_move(epoch)
             yield Sleep(POLL_SECONDS, self)
 
-    def _ask_stores(self, epoch: Epoch, message: Message) -> Steps[list[Message | None]]:
-        def ask(store: str) -> Steps[Message | None]:
+    def _ask_stores(self, epoch: Epoch, messages: Sequence[Message]) -> Steps[list[Message | None]]:
+        def ask(store: str, message: Message) -> Steps[Message | None]:
             return (yield Ask(store, message, 0.25, SILENCE_SECONDS))  # type: ignore[no-any-return]
 
-        return self.term.core.together(map(ask, epoch.message_stores), len(epoch.message_stores))
+        return self.term.core.together(map(ask, epoch.message_stores, messages), len(messages))
 
     def _should_move(self, epoch: Epoch) -> bool:
         now, move_seconds = self.term.core.now, 0.3 + 2 * self._cut_cost_seconds
@@ -188,8 +189,8 @@ class Conductor(Run):
         self._placement.restart()
         holders = [number for number, (_, units) in enumerate(epoch.leases) for _ in range(units)]
         links = placement.links_between(package, holders)
-        plan = Open(entry.run, entry.epoch, count, package.lookahead, links, package.until, epoch.barrier)
-        yield from self._ask_stores(epoch, plan)
+        plan = entry.run, entry.epoch, count, package.lookahead, links, package.until, epoch.barrier
+        yield from self._ask_stores(epoch, [Open(name, *plan) for name in epoch.message_bytes])
 
         piece_bytes, firsts = storage.piece_bytes(count, epoch.message_bytes), dict[Slot, int]()
         rotas = {

@@ -22,6 +22,8 @@ class MessageStore(Store):
     def __init__(self, alive: StoreAlive, broker: str) -> None:
         super().__init__(alive, broker)
         self._tables: dict[str, Table] = {}
+        # Outlast the tables, so that a late copy of an Open cannot begin an epoch again.
+        self._epochs: dict[str, int] = {}
 
     def handle(self, message: Message, caller: Caller) -> Message | None:
         match message:
@@ -35,18 +37,20 @@ class MessageStore(Store):
                 table.rounds.is_ending |= is_ending
                 return table.rounds.pace
             case Open():
-                if any(max(link[:2]) >= message.leases for link in message.links or ()):
-                    return Refused(f"this epoch has only {message.leases} leases")
-                if (
-                    message.run not in self._tables
-                    or self._tables[message.run].rounds.plan.epoch < message.epoch
-                ):
-                    self._tables[message.run] = Table(message)
-                return Ok()
+                return self._open(message)
             case Drop(run):
                 self._tables.pop(run, None)
                 return Ok()
         return self.unexpected(message, caller)
+
+    def _open(self, plan: Open) -> Message:
+        if plan.store != self.alive.name:
+            return Refused("the message store has restarted")
+        if any(max(link[:2]) >= plan.leases for link in plan.links or ()):
+            return Refused(f"this epoch has only {plan.leases} leases")
+        if self._epochs.get(plan.run, -1) < plan.epoch:
+            self._tables[plan.run], self._epochs[plan.run] = Table(plan), plan.epoch
+        return Ok()
 
     def _table(self, run: str, epoch: int) -> Table | Refused:
         table = self._tables.get(run)

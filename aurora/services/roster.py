@@ -60,6 +60,11 @@ class Roster:
 
     def hear_store(self, store: StoreAlive, now: float) -> None:
         store.address = aliased(store.address, self._aliases)
+        if store.name not in self._stores or self._stores[store.name][0].address != store.address:
+            # Whoever had that address has gone.
+            self._stores = {
+                name: old for name, old in self._stores.items() if old[0].address != store.address
+            }
         self._stores[store.name] = store, now
 
     def stores(self, kind: str, now: float) -> dict[str, StoreAlive]:
