@@ -24,7 +24,8 @@ from aurora.services.run import MOST_ATTEMPTS
 # On both sides of the three seconds after which silence is taken for death.
 OUTAGE_SECONDS = (0.2, 1.0, 2.5, 3.2, 4.5, 7.0)
 PAUSE_SECONDS, EVENTS_PER_TIME = 0.01, 8
-ROLES = ("broker", "proxy", "states", "messages", "client", "worker", "submitter")
+DAEMONS = ("broker", "proxy", "states", "messages", "client")
+ROLES = ("master", *DAEMONS, "worker", "submitter")
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -54,11 +55,16 @@ class Chaos:
         self.faults, self.blames = Counter(), Counter()
         # For each machine that is out, when and how it comes back.
         self.cures = {}
+        # The next fault may end a stall that the grid would not have, so those with nothing out count apart.
+        self.healed_at, self.longest_recovery = time.monotonic(), 0.0
 
     def victims(self, role):
         machines = [each for each in self.site.machines.values() if each.process and each not in self.cures]
         if role == "submitter":
             return [run.machine for run in self.runs.live() if run.machine in machines]
+        if role == "master":
+            name = self.site.overview()["proxies"][0]
+            return [each for each in self.victims("proxy") if f"a2proxy {name} " in each.log.read_text()]
         if role == "worker":
             # A run whose workers keep dying with no cut between is meant to fail.
             if any(self.blames[cut] >= MOST_ATTEMPTS - 1 for cut in self.cuts()):
@@ -83,7 +89,7 @@ class Chaos:
             self.blames.update(self.cuts())
             family = family[:-1]
         if kind == "partition":
-            others = [each for name in ROLES[:5] for each in self.victims(name) if each is not machine]
+            others = [each for name in DAEMONS for each in self.victims(name) if each is not machine]
             struck += rng.sample(others, min(rng.randint(1, 4), len(others)))
         for each in struck:
             if kind in ("unplug", "partition"):
@@ -97,7 +103,8 @@ class Chaos:
                 cure = each.start
             self.cures[each] = time.monotonic() + seconds, cure
         self.faults[role, kind] += 1
-        names = "the worker of " * (role == "worker") + ", ".join(each.name for each in struck)
+        title = {"worker": "the worker of ", "master": "the master "}.get(role, "")
+        names = title + ", ".join(each.name for each in struck)
         where = ", ".join(f"{run.id} at {run.standing['time']:.0f}" for run in self.runs.live())
         say(f"{self.faults.total():3}. {kind} {names} for {seconds:g} s ({where})")
         return True
@@ -111,6 +118,8 @@ class Chaos:
             self.site.check()
             runs.tend(wants_more)
             stall = now - runs.moved_at
+            self.healed_at = now if self.cures else self.healed_at
+            self.longest_recovery = max(self.longest_recovery, now - max(self.healed_at, runs.stirred_at))
             assert stall < options.patience, f"no progress for {stall:.0f} s: {self.site.overview()}"
             # Faults can come faster than any grid recovers. Only a stall that outlasts them is a hang.
             is_fair = stall < options.patience / 3 and runs.live()
@@ -127,7 +136,8 @@ class Chaos:
                 f"Faults: {self.faults.total()}",
                 "Right answers: {runs}, with {records:,} records".format_map(totals),
                 "Leases lost: {leases_lost}; cuts: {cuts}; returns to a cut: {replays}".format_map(totals),
-                f"Longest stall: {self.runs.longest_stall:.1f} s",
+                f"Longest stall: {self.runs.longest_stall:.1f} s without new ground, "
+                f"{self.longest_recovery:.1f} s without an event while nothing was out",
             ]
         )
 

@@ -21,7 +21,6 @@ class Run:
         self.machine, self.id, self.is_uploaded = machine, f"run{number}", False
         self.expected = aurora.run(chaos_model.model, until, number, workers=0)
         self.standing = {"state": "new", "time": 0.0, "until": until}
-        # Where it has been. Doing work again after a return to a cut is not progress.
         self.furthest = 0.0
         options = ("--id", self.id, "--seed", number, "--until", until, "--workers", 3)
         machine.start(command("simpkg-upload", chaos_model.__file__, *options))
@@ -53,7 +52,9 @@ class Runs:
         self._site, self._until, self._say = site, until, say
         self._idle = [site.add(f"submitter{number}") for number in (1, 2)]
         self.open, self.totals = [], Counter()
-        self.moved_at, self.longest_stall, self._begun = math.inf, 0.0, 0
+        # When a run last broke new ground, and when one last ran events at all.
+        self.moved_at = self.stirred_at = math.inf
+        self.longest_stall, self._begun = 0.0, 0
 
     def live(self):
         """Those that the grid has, and is sure to be working on for a while."""
@@ -64,7 +65,9 @@ class Runs:
     def tend(self, wants_more):
         now, standings = time.monotonic(), {each["id"]: each for each in self._site.overview()["runs"]}
         for run in list(self.open):
-            run.standing = standings.get(run.id, run.standing)
+            before, run.standing = run.standing, standings.get(run.id, run.standing)
+            if run.standing["time"] > before["time"]:
+                self.stirred_at = now
             if run.standing["time"] > run.furthest:
                 self.longest_stall = max(self.longest_stall, now - self.moved_at)
                 run.furthest, self.moved_at = run.standing["time"], now

@@ -74,7 +74,7 @@ class Site(contextlib.ExitStack):
         super().__init__()
         self.folder, self.environment = folder, {"PYTHONPATH": str(ROOT), **environment}
         self.network = self.enter_context(Network()) if has_namespaces else None
-        self.machines, self._tokens = {}, {}
+        self.machines, self._tokens, self._members = {}, {}, 0
         self.broker_address = self._news = None
 
     def add(self, name, program=None, python=None, **settings):
@@ -86,6 +86,8 @@ class Site(contextlib.ExitStack):
         if program == "a2broker":
             settings |= {"Bind": machine.address, "Port": free_port()}
             self.broker_address = f"{machine.address}:{settings['Port']}"
+        else:
+            self._members += 1
         lines = ["[Configuration]", *(f"{key} = {value}" for key, value in settings.items())]
         (machine.folder / "own.ini").write_text("\n".join(lines))
         token = (
@@ -110,12 +112,11 @@ class Site(contextlib.ExitStack):
 
     def wait_until_whole(self):
         """Until the master knows every proxy, store and client."""
-        wanted = sum(each.words is not None for each in self.machines.values() if each.name != "lookout") - 1
 
         def is_whole():
             self.check()
             seen = self.overview()
-            return seen and sum(len(seen[key]) for key in ("proxies", "stores", "clients")) == wanted
+            return seen and sum(len(seen[key]) for key in ("proxies", "stores", "clients")) == self._members
 
         eventually(is_whole)
 
