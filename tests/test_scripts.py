@@ -188,7 +188,8 @@ def test_a_mistake_in_the_file_is_shown_at_its_line(tmp_path):
     assert "Traceback" not in output
 
 
-def test_a_crash_that_lies_past_a_stop_does_not_fail_the_run(tmp_path):
+@pytest.mark.parametrize("ending", ["os._exit(1)", "time.sleep(999)"])
+def test_a_crash_or_hang_that_lies_past_a_stop_does_not_fail_the_run(tmp_path, ending):
     model = """
         import os, pathlib, time, aurora
 
@@ -214,7 +215,7 @@ def test_a_crash_that_lies_past_a_stop_does_not_fail_the_run(tmp_path):
         model.add(Stopper)
         model.add(Crasher)
     """
-    write(tmp_path, {"model.py": model})
+    write(tmp_path, {"model.py": model.replace("os._exit(1)", ending)})
     assert "1 events up to time 1," in call("aurora", "run", "--workers", 2, cwd=tmp_path)
 
 

@@ -18,7 +18,20 @@ from aurora.host.loop import Loop
 from aurora.host.nodes import Nodes, Place, StoreOptions, profile
 from aurora.protocol import wire
 from aurora.protocol.core import GridError
-from aurora.protocol.messages import VERSION, FindMaster, Master, ProxyAlive, Refused, Role
+from aurora.protocol.messages import (
+    MOST_MESSAGE_BYTES,
+    VERSION,
+    FindMaster,
+    Invite,
+    Master,
+    ProxyAlive,
+    Refused,
+    Remove,
+    Reserve,
+    Revoke,
+    Role,
+    Survey,
+)
 from aurora.services.master import ProxyOptions
 
 QUESTION = wire.encode(wire.Envelope(1, FindMaster()))
@@ -132,3 +145,43 @@ def test_a_later_format_is_refused(tmp_path):
         database.execute(f"PRAGMA user_version = {disk.FORMAT + 1}")
     with pytest.raises(GridError, match="later release"):
         SqliteDisk(tmp_path / "later")
+
+
+def test_an_oversized_message_ends_only_its_own_connection(broker):
+    with contextlib.closing(Loop(KEYS, Role.SUBMITTER)) as loop:
+        dealer = loop.dial(broker)
+        with dealer.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
+            dealer.send(bytes(MOST_MESSAGE_BYTES + 1))
+            assert monitor.recv_multipart()
+            dealer.disable_monitor()
+    answer = ask(broker, Role.SUBMITTER, QUESTION)
+    assert isinstance(answer, Master) or answer.for_now
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        Remove("run"),
+        Reserve("a", "b", 1, 0, 0),
+        Survey(),
+        Revoke("submitter"),
+        Invite("me", Role.SERVICE, "k" * 40),
+    ],
+    ids=lambda message: type(message).__name__,
+)
+def test_a_clients_key_cannot_upload_cancel_or_invite(broker, message):
+    assert "key does not allow" in ask(broker, Role.CLIENT, wire.encode(wire.Envelope(1, message))).reason
+
+
+def test_a_service_says_nothing_until_its_full_disk_has_taken_the_write(tmp_path, caplog):
+    data = SqliteDisk(tmp_path / "broker")
+    data._db.execute("PRAGMA max_page_count = 1")
+    data.put("large", bytes(1 << 20))
+    with Nodes(KEYS) as nodes, contextlib.closing(Loop(KEYS, Role.SUBMITTER)) as loop:
+        dealer = loop.dial(nodes.broker(Place(), data))
+        dealer.send(QUESTION)
+        eventually(lambda: "database or disk is full" in caplog.text)
+        assert not dealer.poll(0)
+        data._db.execute("PRAGMA max_page_count = 1000")
+        assert wire.decode(dealer.recv()).message.for_now
+    assert (data.pending, data.sizes("large")) == ({}, {"large": 1 << 20})

@@ -57,6 +57,8 @@ class Depot:
         if self.entry and self.entry.outcome and self.entry.outcome.error:
             # What ended it may have passed.
             self.entry.outcome = None
+        # What this process runs itself is one epoch.
+        self._lease, self._cut = LeaseId(RUN, self.entry.epoch + 1 if self.entry else 1, 0), 1
 
     @property
     def is_kept(self) -> bool:
@@ -110,14 +112,10 @@ class Depot:
         for chunk in Ledger(self.disks.proxy).chunks(self.entry) if self.entry else ():
             yield chunk.since, self.shelf.read(chunk.blob)
 
-    def _lease(self) -> LeaseId:
-        """Each cut that is made here is an epoch of its own."""
-        return LeaseId(RUN, self.entry.epoch + 1 if self.entry else 1, 0)
-
     def keep_records(self, since: float, data: bytes) -> None:
         """The next cut will publish them. Only a folder needs them, for the run that resumes from it."""
         if self._path:
-            blob = blobs.describe(self._lease(), 1, "result", len(self._chunks), data)
+            blob = blobs.describe(self._lease, self._cut, "result", len(self._chunks), data)
             self._chunks.append(Chunk(since, self.shelf.write(blob, data)))
             self.disks.states.commit()
 
@@ -135,15 +133,15 @@ class Depot:
         return entry
 
     def save_cut(self, reached: float, events: int, states: Iterable[tuple[int, bytes]]) -> None:
-        entry, lease, units = self.entry, self._lease(), []
+        entry, lease, cut, units = self.entry, self._lease, self._cut, []
         assert entry is not None
         for unit, state in states:
-            units.append(self.shelf.write(blobs.describe(lease, 1, "state", unit, state), state))
+            units.append(self.shelf.write(blobs.describe(lease, cut, "state", unit, state), state))
             self.disks.states.commit()
-        entry.epoch, entry.cut = lease.epoch, Cut(lease.epoch, 1, reached, events, units)
-        chunks, self._chunks = self._chunks, []
+        entry.epoch, entry.cut = lease.epoch, Cut(lease.epoch, cut, reached, events, units)
+        chunks, self._chunks, self._cut = self._chunks, [], cut + 1
         self._commit(entry, chunks)
-        self.shelf.retain(Retain(RUN, lease.epoch, (lease.epoch, 1)))
+        self.shelf.retain(Retain(RUN, lease.epoch, (lease.epoch, cut)))
         self.disks.states.commit()
 
     def _commit(self, entry: Entry, published: list[Chunk]) -> None:

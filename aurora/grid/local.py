@@ -28,6 +28,7 @@ class LocalRun:
             depot,
         )
         self._cut = cut = depot.entry.cut if depot.entry else None
+        self._budget = Budget()
         parts = depot.partition() or blocks(program.size, 1)
         self.engine = Engine(program, parts, [0] * parts.units, 0, cut.reached if cut else None)
 
@@ -40,9 +41,11 @@ class LocalRun:
         """A snapshot would forget a stop, which is at most an instant away."""
         return self.engine.stop == math.inf
 
-    def _stretches(self, step: Callable[[int], bool], pause: Callable[[], bool] = lambda: False) -> bool:
+    def _stretches(
+        self, step: Callable[[int], bool], budget: Budget, pause: Callable[[], bool] = lambda: False
+    ) -> bool:
         """Take a step until it is done, in stretches short enough for Ctrl-C and the progress bar."""
-        engine, settings, budget = self.engine, self._settings, Budget()
+        engine, settings = self.engine, self._settings
         while True:
             began_at = time.monotonic()
             is_done = step(budget.handlers)
@@ -63,13 +66,13 @@ class LocalRun:
 
     def start(self) -> None:
         if self._cut is None:
-            self._stretches(self.engine.start)
+            self._stretches(self.engine.start, Budget())
         for unit, blob in enumerate(self._cut.units if self._cut else ()):
             self.engine.restore(unit, self._depot.shelf.read(blob))
 
     def advance(self, pause: Callable[[], bool] = lambda: False) -> bool:
         """Whether it got to the end before `pause` said to."""
-        return self._stretches(lambda handlers: self.engine.advance(NEVER, handlers), pause)
+        return self._stretches(lambda handlers: self.engine.advance(NEVER, handlers), self._budget, pause)
 
     def save_cut(self, job: Job) -> None:
         assert job.partition is not None
@@ -81,7 +84,7 @@ class LocalRun:
         """The finals, the end time and the number of events."""
         engine = self.engine
         end = end_time(engine.stop, self._settings.until, engine.reached)
-        self._stretches(lambda handlers: engine.finish(end, handlers))
+        self._stretches(lambda handlers: engine.finish(end, handlers), Budget())
         self._hand_over_records(is_last=True)
         return [engine.final()], end, self.events
 
