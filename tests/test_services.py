@@ -381,3 +381,25 @@ def test_a_message_store_that_restarts_at_its_address_is_not_taken_for_two(expec
     grid.start("messages")
     grid.run_for(0.5)
     assert answer(grid.run(town(), workers=3, **RUN)) == expected
+
+
+@pytest.mark.parametrize("store", ["states", "messages"])
+@pytest.mark.parametrize("is_at_once", [True, False])
+def test_a_client_that_cannot_reach_a_store_is_set_aside(expected, store, is_at_once):
+    grid = grid_of()
+    task = grid.submit(town(), workers=2, **RUN) if is_at_once else under_way(grid)
+    grid.simulator.severed.add(("client0/0", store))
+    grid.simulator.run(lambda: grid.cores["proxy"].master._overview().runs[0].unfit)
+    assert grid.survey().runs[0].unfit == {"client0": f"cannot reach the store at {store}"}
+    assert answer(grid.wait(task)) == expected
+
+
+def test_results_wait_while_the_broker_and_a_standby_are_both_away(expected):
+    grid = grid_of(proxy2={})
+    task = under_way(grid)
+    grid.simulator.crash("broker")
+    grid.simulator.crash(standby_of(grid))
+    grid.run_for(30)
+    assert "a standby proxy to take its changes" in grid.notices[-1]
+    grid.start("broker")
+    assert answer(grid.wait(task)) == expected

@@ -9,6 +9,7 @@ import msgspec
 
 from aurora.client.berth import REPORT_SECONDS
 from aurora.client.meter import COMPUTING, LOADING, SAVING, Meter
+from aurora.client.probing import CutOff, probe
 from aurora.client.tenure import Tenure, Turnstile, fetch, store
 from aurora.kernel import turns
 from aurora.kernel.faults import Failed
@@ -61,7 +62,7 @@ class Worker(Core):
         return None
 
     def _hold(self, lease: Lease) -> Steps[None]:
-        blame: Literal["client", "attempt", "run"] = "attempt"
+        blame: Literal["client", "link", "attempt", "run"] = "attempt"
         try:
             # As a child, so that its uploads end with it.
             yield self.spawn(self._serve(lease), is_child=True)
@@ -72,6 +73,8 @@ class Worker(Core):
                 blame, outcome.error = "client", f"cannot load it: {failure.__cause__!s:.500}"
             elif self._open is None or isinstance(lease.work, Rota):
                 blame = "run"
+        except CutOff as error:
+            blame, outcome = "link", Outcome(error=str(error))
         except blobs.Lost as loss:
             blame, outcome = "run", Outcome(error=str(loss))
         except (GridError, ErrandFailed) as error:
@@ -83,6 +86,9 @@ class Worker(Core):
         yield from insist(Ask(lease.proxy, GiveUp(lease.id, blame, outcome)))
 
     def _serve(self, lease: Lease) -> Steps[None]:
+        relays = lease.work.message_stores if isinstance(lease.work, Rota) else []
+        for address in (*(shard.stores[0] for shard in lease.shards), *relays):
+            self.spawn(probe(address), is_child=True)
         if self._open is None:
             code = self._library.cached_code(lease.code.sha256)
             if code is None:

@@ -42,7 +42,7 @@ MISSED_BEATS = 6
 SILENCE_SECONDS = MISSED_BEATS * HEARTBEAT_SECONDS
 
 # A master's term and a count within the term.
-Serial = tuple[Count, Count]
+Serial = tuple[Annotated[int, msgspec.Meta(ge=0, le=2**29)], Count]
 # A host and a port, and then the server's key unless it is the broker's.
 Address = Annotated[str, msgspec.Meta(pattern=r"^(tcp://)?[\w.-]{1,253}(:\d{1,5})?(#[!-~]{40})?\Z")]
 Key = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
@@ -326,8 +326,8 @@ class TaskDone(Message):
 
 class GiveUp(Message):
     lease: LeaseId
-    # Whose fault: this client lacks something, another attempt may succeed, or none would.
-    blame: Literal["client", "attempt", "run"]
+    # Whose fault: this client lacks something or is cut off, another attempt may succeed, or none would.
+    blame: Literal["client", "link", "attempt", "run"]
     outcome: Outcome
 
 
@@ -362,6 +362,10 @@ class Retain(Message):
     run: Token
     epoch: Count
     cut: tuple[Count, Count]
+
+
+class Ping(Message):
+    """To either kind of store."""
 
 
 class Drop(Message):
@@ -466,6 +470,6 @@ PERMITTED: dict[Role, frozenset[type]] = {
     ),
     Role.SUBMITTER: frozenset({FindMaster, Get, Put, Reserve, Submit, Watch, Remove, Survey}),
     Role.CLIENT: frozenset(
-        {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, WorkerAlive}
+        {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, Ping, WorkerAlive}
     ),
 }

@@ -163,9 +163,9 @@ class Lease(msgspec.Struct):
 class Totals(msgspec.Struct):
     """Committed work. Summed over all clients, these depend on the model alone."""
 
-    events: Count = 0
-    messages: Count = 0
-    state_bytes: Count = 0
+    events: int = 0
+    messages: int = 0
+    state_bytes: int = 0
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(

@@ -74,7 +74,8 @@ class Broker(Core):
             case ProxyAlive():
                 return self._hear(message)
             case Relay(standby) if standby in self._heard:
-                self.spawn(self._relay(message, caller))
+                address = aliased(self._heard[standby][0].address, self._aliases)
+                self.spawn(self._relay(address, message, caller))
                 return None
             case Forget(name):
                 if name not in self._line or self._is_live(name):
@@ -96,8 +97,7 @@ class Broker(Core):
         address = aliased(office.address, self._aliases)
         return Master(office.term, office.name, office.life, address, self.admissions if is_behind else None)
 
-    def _relay(self, relay: Relay, caller: Caller) -> Steps[None]:
-        address = aliased(self._heard[relay.standby][0].address, self._aliases)
+    def _relay(self, address: str, relay: Relay, caller: Caller) -> Steps[None]:
         if answer := (yield Ask(address, relay.changes, patience_seconds=RELAY_SECONDS)):
             self.answer(caller, answer)
 

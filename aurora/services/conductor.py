@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import msgspec
+
 from aurora.protocol.core import Ask, Sleep, Steps, Task, log
 from aurora.protocol.messages import SILENCE_SECONDS, CutSaved, Drop, Message, Ok, Open, Pace, Refused, Steer
 from aurora.protocol.runs import Chunk, Cut, LeaseId, Outcome, Rota, Shard, Totals
@@ -95,7 +97,8 @@ class Conductor(Run):
 
     def _conduct(self) -> Steps[None]:
         epoch = yield from self._muster()
-        yield from self._open(epoch)
+        if not (yield from self._open(epoch)):
+            return self._return_to_cut()
         core = self.term.core
         while True:
             if epoch.cuts_wanted <= epoch.cuts_committed and core.now >= epoch.cut_due_at:
@@ -179,7 +182,8 @@ class Conductor(Run):
             rooms, leases, shards, self.keeper.homes(), addresses, shares, self._barrier, events, reached
         )
 
-    def _open(self, epoch: Epoch) -> Steps[None]:
+    def _open(self, epoch: Epoch) -> Steps[bool]:
+        """Whether the message stores have taken the epoch on."""
         entry, package, cut, count = self.entry, self.entry.package, self.entry.cut, len(epoch.leases)
         self.epoch, epoch.moved_at = epoch, self.term.core.now
         self.term.message_bytes.update(epoch.message_bytes)
@@ -190,7 +194,9 @@ class Conductor(Run):
         holders = [number for number, (_, units) in enumerate(epoch.leases) for _ in range(units)]
         links = placement.links_between(package, holders)
         plan = entry.run, entry.epoch, count, package.lookahead, links, package.until, epoch.barrier
-        yield from self._ask_stores(epoch, [Open(name, *plan) for name in epoch.message_bytes])
+        answers = yield from self._ask_stores(epoch, [Open(name, *plan) for name in epoch.message_bytes])
+        if not all(isinstance(answer, Ok) for answer in answers):
+            return False
 
         piece_bytes, firsts = storage.piece_bytes(count, epoch.message_bytes), dict[Slot, int]()
         rotas = {
@@ -204,6 +210,7 @@ class Conductor(Run):
             rotas[epoch.leases[holders[unit]][0]].states[unit] = blob
         for slot, first in firsts.items():
             self.lease(slot, first, epoch.shards, rotas[slot])
+        return True
 
     def _schedule_cut(self, epoch: Epoch) -> None:
         stores = self.term.stores("message")
@@ -216,6 +223,17 @@ class Conductor(Run):
         epoch = self.epoch
         if not isinstance(report, CutSaved) or epoch is None:
             return Refused("this run has no tasks")
+        units, totals = self.entry.package.units, msgspec.structs.astuple(report.totals)
+        is_misplaced = any(
+            blob.kind != "state" or not unit == blob.number < units for unit, blob in report.states.items()
+        )
+        results = filter(None, [report.final, *(chunk.blob for chunk in report.chunks)])
+        if (
+            is_misplaced
+            or any(blob.kind != "result" for blob in results)
+            or not 0 <= min(totals) <= max(totals) < 2**53
+        ):
+            return Refused("the report is not well formed")
         if report.cut > epoch.cuts_complete:
             epoch.saved.setdefault(report.cut, {})[report.lease.number] = report
         while len(epoch.saved.get(epoch.cuts_complete + 1, ())) == len(epoch.leases):
@@ -223,8 +241,6 @@ class Conductor(Run):
             parts = [part for _, part in sorted(epoch.saved.pop(epoch.cuts_complete).items())]
             blobs = [blob for part in parts for blob in (*part.states.values(), part.final) if blob]
             blobs += [chunk.blob for part in parts for chunk in part.chunks]
-            if any(blob.kind == "state" and blob.number >= self.entry.package.units for blob in blobs):
-                return Refused("the run has no such unit")
             self.keeper.commit(blobs, epoch.homes, functools.partial(self._commit, epoch, parts))
         return Ok()
 

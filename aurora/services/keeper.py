@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from aurora.protocol.core import Ask, Sleep, Steps, log
-from aurora.protocol.messages import HEARTBEAT_SECONDS, Copy, Message, Ok, Refused, Retain
+from aurora.protocol.messages import HEARTBEAT_SECONDS, SILENCE_SECONDS, Copy, Message, Ok, Refused, Retain
 from aurora.protocol.runs import Blob, Chunk, Outcome, Shard, shard_of
 from aurora.services import storage
 from aurora.services.ledger import Entry
@@ -41,6 +41,7 @@ class Keeper:
         # Whether any commit is still on its way.
         self.is_busy = False
         self._is_changed = True
+        self._settling_since = math.inf
         self._shunned_until: dict[str, float] = {}
         self._task = term.spawn(self._keep())
 
@@ -69,6 +70,8 @@ class Keeper:
                 return f"its state store {name}; if that is gone for good, run `aurora forget {name}`"
             if live[name].is_full:
                 return f"room in the state store {name}, which is full"
+        if self._term.core.now - self._settling_since > 2 * SILENCE_SECONDS:
+            return "a standby proxy to take its changes, or the broker to excuse that standby"
         return None
 
     def commit(self, blobs: list[Blob], homes: list[str], then: Callable[[bool], None]) -> None:
@@ -125,8 +128,9 @@ class Keeper:
         term, entry = self._term, self._entry
         chunks, outcome = entry.chunks, entry.outcome
         retain = Retain(entry.run, entry.epoch, (entry.cut.epoch, entry.cut.number) if entry.cut else (0, 0))
+        self._settling_since = term.core.now
         yield from term.settle()
-        self.chunks, self.outcome = chunks, outcome
+        self.chunks, self.outcome, self._settling_since = chunks, outcome, math.inf
         # Tasks have no cuts, and what they have finished stays whatever the epoch.
         for name, store in () if entry.package.is_tasks else term.stores("state").items():
             if name in entry.seats:

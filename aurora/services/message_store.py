@@ -41,7 +41,7 @@ class MessageStore(Store):
             case Drop(run):
                 self._tables.pop(run, None)
                 return Ok()
-        return self.unexpected(message, caller)
+        return super().handle(message, caller)
 
     def _open(self, plan: Open) -> Message:
         if plan.store != self.alive.name:

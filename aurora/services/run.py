@@ -80,7 +80,7 @@ class Run(ABC):
     def on_give_up(self, slot: Slot, report: GiveUp) -> None:
         if report.blame == "attempt":
             self.on_lease_lost(slot, report.outcome)
-        elif report.blame == "run" or self.entry.package.is_alone:
+        elif report.blame == "run" or (report.blame == "client" and self.entry.package.is_alone):
             self.end(report.outcome)
         else:
             self.set_aside(slot.client, report.outcome.error or "", is_useless=True)
@@ -142,7 +142,7 @@ class Run(ABC):
         entry, outcome, reason, state = self.entry, self.keeper.outcome, None, "running"
         if outcome:
             state = "failed" if outcome.fault or outcome.error else "finished"
-        elif not entry.outcome and (reason := self.keeper.obstacle() or self.waiting_for()):
+        elif reason := self.keeper.obstacle() or (None if entry.outcome else self.waiting_for()):
             state = "waiting"
         unfit = {} if entry.outcome else {client.name: why for client, why in self.unfit().items()}
         span = entry.package.start, entry.package.until

@@ -73,7 +73,7 @@ class StateStore(Store):
             case Drop(run):
                 shelf.drop(run)
             case _:
-                return self.unexpected(message, caller)
+                return super().handle(message, caller)
         return Ok()
 
     def _lack_of_room(self, size: int) -> Refused | None:
