@@ -33,7 +33,7 @@ class Settings(Section):
     id: Name | None = msgspec.field(default=None, name="ID")
     work_units: Units | None = None
     workers: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
-    memory: Amount = 0
+    memory: Annotated[float, msgspec.Meta(ge=0, le=4_000_000)] = 0
     deadline: Amount = 0
     whetstone: Amount = 0
     dhrystone: Amount = 0

@@ -24,6 +24,7 @@ from aurora.protocol.runs import (
     Package,
     Profile,
     Shard,
+    Size,
     Span,
     Stats,
     Token,
@@ -221,8 +222,8 @@ class Reserve(Message):
     run: Token
     id: Name
     units: Units
-    unit_bytes: Count
-    package_bytes: Count
+    unit_bytes: Size
+    package_bytes: Size
 
 
 class Reserved(Message):

@@ -9,6 +9,8 @@ MOST_UNITS = 100_000
 MIB = 1 << 20
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+# Small enough that one for each unit still fits in a Count.
+Size = Annotated[int, msgspec.Meta(ge=0, le=2**42)]
 Units = Annotated[int, msgspec.Meta(ge=1, le=MOST_UNITS)]
 # Becomes part of keys on disk.
 Token = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-z]{1,64}\Z")]
@@ -34,7 +36,7 @@ class Blob(msgspec.Struct, frozen=True):
     cut: Count
     kind: Literal["package", "state", "result"]
     number: Count
-    size: Count
+    size: Size
     sha256: Token
 
 
@@ -72,7 +74,7 @@ class Needs(msgspec.Struct, frozen=True):
     """What a package asks of clients. A zero or a None asks nothing."""
 
     systems: list[str] | None = None
-    unit_bytes: Count = 0
+    unit_bytes: Size = 0
     deadline_seconds: Span = 0.0
     whetstone: Span = 0.0
     dhrystone: Span = 0.0

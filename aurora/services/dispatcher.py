@@ -93,7 +93,7 @@ class Dispatcher(Run):
             or report.files.number != self._attempts[slot].unit
         ):
             return Refused("that is not this lease's task")
-        if report.files.kind != "result" or report.files.size >= 2**40:
+        if report.files.kind != "result":
             return Refused("the report is not well formed")
         attempt = self._attempts.pop(slot)
         self.keeper.commit([report.files], attempt.homes, functools.partial(self._commit, slot, report))
