@@ -339,7 +339,7 @@ def test_without_replication_only_the_master_itself_can_go_on(expected):
     task = under_way(grid)
     grid.simulator.crash("proxy")
     grid.run_for(30)
-    assert grid.notices[-1] == "the master proxy, proxy, does not answer"
+    assert grid.notices[-1] == "Waiting: the master proxy, proxy, does not answer"
     assert not grid.disks["proxy2"].sizes("run/")
     grid.start("proxy")
     result = grid.wait(task)

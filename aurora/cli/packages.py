@@ -41,7 +41,7 @@ class Settings(Section):
     package_file: Path | None = None
     input_files: list[Path] = []
 
-    time_management: Literal["AUTO", "CONSERVATIVE"] = "AUTO"
+    time_management: Literal["AUTO", "CONSERVATIVE", "OPTIMISTIC"] = "AUTO"
     begin_time: float = 0.0
     end_time: float = math.inf
     lookahead: Amount = 0

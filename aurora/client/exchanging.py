@@ -39,6 +39,7 @@ class Exchanger:
                 seconds,
                 failure,
                 is_leaving,
+                work.gamble,
             )
             if len(self._stores) == 1:
                 window = yield Ask(self._stores[0], post)
@@ -69,5 +70,5 @@ class Exchanger:
         answers = yield from self._core.together(map(ask, range(count)), count)
         lead, own = answers[0], answers[self._lease.number % count]
         if isinstance(lead, Window) and isinstance(own, Window):
-            return Window(lead.step, lead.horizon, own.inputs)
+            return Window(lead.step, lead.horizon, own.inputs, lead.gvt)
         return None

@@ -1,5 +1,6 @@
 """One lease, from its cut to its end: rounds with the message stores, and uploads to the state stores."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from aurora.kernel.work import Work
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, insist
 from aurora.protocol.messages import CutSaved, Step, Window
-from aurora.protocol.runs import Blob, Chunk, Lease, LeaseId, Moment, Rota, Totals, shard_of
+from aurora.protocol.runs import Blob, Chunk, Lease, LeaseId, Rota, Totals, shard_of
 
 T = TypeVar("T")
 
@@ -89,23 +90,27 @@ class Tenure:
             work.receive(block)
         if step is Step.FINISH:
             yield from self._finish(window.horizon[0])
-        elif step is not Step.RUN:
+        elif step in (Step.CUT, Step.LAST_CUT):
             yield from self._save_cut(step is Step.LAST_CUT)
         elif work.record_bytes > CHUNK_BYTES:
             yield from self._save_records()
-        goes_on = step in (Step.RUN, Step.CUT)
+        goes_on = step not in (Step.FINISH, Step.LAST_CUT)
         if self._upload and (self._turnstile or not goes_on):
             yield self._upload
-        if goes_on:
-            yield from self._advance(window.horizon)
+        if step is Step.RETREAT:
+            self._compute_seconds = 0.0
+            work.retreat(window.gvt)
+        elif goes_on:
+            run = functools.partial(work.speculate, window.gvt) if step is Step.SPECULATE else work.advance
+            yield from self._advance(functools.partial(run, window.horizon))
         return goes_on
 
-    def _advance(self, horizon: Moment) -> Steps[None]:
+    def _advance(self, run: Callable[[int], bool]) -> Steps[None]:
         core, work, self._compute_seconds = self._core, self._work, 0.0
         self._meter.switch(COMPUTING)
         while True:
             began_at = core.now
-            is_done = work.advance(horizon, self._budget.handlers)
+            is_done = run(self._budget.handlers)
             yield Sleep(0)
             self._budget.learn(core.now - began_at, not is_done)
             self._compute_seconds += core.now - began_at

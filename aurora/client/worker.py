@@ -13,7 +13,7 @@ from aurora.client.probing import CutOff, probe
 from aurora.client.tenure import Tenure, Turnstile, fetch, store
 from aurora.kernel import turns
 from aurora.kernel.faults import Failed
-from aurora.kernel.work import Errand, ErrandFailed
+from aurora.kernel.work import Diverged, Errand, ErrandFailed
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask, Caller, Core, GridError, Sleep, Steps, Task, insist
 from aurora.protocol.messages import Assignment, GiveUp, Message, TaskDone, WorkerAlive
@@ -62,7 +62,7 @@ class Worker(Core):
         return None
 
     def _hold(self, lease: Lease) -> Steps[None]:
-        blame: Literal["client", "link", "attempt", "run"] = "attempt"
+        blame: Literal["client", "link", "optimism", "attempt", "run"] = "attempt"
         try:
             # As a child, so that its uploads end with it.
             yield self.spawn(self._serve(lease), is_child=True)
@@ -73,6 +73,8 @@ class Worker(Core):
                 blame, outcome.error = "client", f"cannot load it: {failure.__cause__!s:.500}"
             elif self._open is None or isinstance(lease.work, Rota):
                 blame = "run"
+        except Diverged as error:
+            blame, outcome = "optimism", Outcome(error=str(error))
         except CutOff as error:
             blame, outcome = "link", Outcome(error=str(error))
         except blobs.Lost as loss:

@@ -40,7 +40,7 @@ class Connection:
     ) -> None:
         self.keys, self._loop, self._check = own_keys, Loop(own_keys, role), check
         self._said: set[str] = set()
-        self.submitter = Submitter(broker, self._say_waiting)
+        self.submitter = Submitter(broker, self._say)
 
     def __enter__(self) -> Self:
         return self
@@ -48,10 +48,10 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self._loop.close()
 
-    def _say_waiting(self, reason: str) -> None:
+    def _say(self, reason: str) -> None:
         if reason not in self._said:
             self._said.add(reason)
-            print(f"Waiting: {printable(reason)}", file=sys.stderr)
+            print(printable(reason), file=sys.stderr)
 
     def do(self, steps: Steps[T], patience_seconds: float = float("inf")) -> T:
         task, give_up_at = self.submitter.spawn(steps), time.monotonic() + patience_seconds

@@ -10,7 +10,7 @@ from aurora.host import system
 from aurora.kernel.partition import Partition
 from aurora.kernel.shipping import Parcel
 from aurora.protocol import blobs
-from aurora.protocol.runs import LeaseId, Needs, Package
+from aurora.protocol.runs import LeaseId, Needs, Package, Sync
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class Job:
     lookahead: float = math.inf
     links: list[tuple[int, int, float]] | None = None
     partition: Partition | None = None
+    sync: Sync = "conservative"
+    lps: int = 0
+    saving_seconds: float = 0.0
 
     def package(self, run: str, is_alone: bool = False) -> Package:
         parcel, settings = self.parcel, self.report.settings
@@ -42,4 +45,7 @@ class Job:
             needs=self.needs,
             is_tasks=self.report.tasks > 0,
             is_alone=is_alone,
+            sync=self.sync,
+            lps=self.lps,
+            saving_seconds=self.saving_seconds,
         )

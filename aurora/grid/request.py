@@ -2,6 +2,7 @@
 
 import math
 import operator
+import typing
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from aurora.kernel.faults import Failed
 from aurora.kernel.partition import Partition, partition
 from aurora.kernel.program import Program, Settings
 from aurora.model.model import Model
-from aurora.protocol.runs import MOST_UNITS, Needs
+from aurora.protocol.runs import MOST_UNITS, Needs, Sync
 
 MOST_WORKERS = 1024
 UNITS_PER_CLIENT = 4
@@ -25,6 +26,7 @@ STANDING_CLIENTS = 16
 LARGE_MODEL = 100_000
 # With more links between units, the services are told only the least lookahead.
 MOST_LINKS = 100_000
+COMPILED_SAVING_SECONDS, PLAIN_SAVING_SECONDS = 60e-9, 2e-6
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Request:
     workers: int | None
     units: int | None
     needs: Needs
+    sync: Sync
+
+    @property
+    def saving_seconds(self) -> float:
+        """About what optimism adds to each event."""
+        is_compiled = all(sort.row or sort.spec.native for sort in self.program.sorts)
+        return COMPILED_SAVING_SECONDS if is_compiled else PLAIN_SAVING_SECONDS
 
     def compile(self, watcher: Watcher) -> None:
         """Here and first, so that mistakes show at once and workers on this machine find the code cached."""
@@ -62,6 +71,9 @@ class Request:
             lookahead,
             links if len(links or ()) <= MOST_LINKS else None,
             parts,
+            self.sync,
+            program.size,
+            self.saving_seconds,
         )
 
     def standing_job(self) -> Job:
@@ -76,7 +88,7 @@ def check(
     seed: int = 0,
     workers: int | None = None,
     units: int | None = None,
-    sync: str = "auto",
+    sync: Sync = "auto",
     compile: bool = True,
     grid: Any = None,
     out: Any = None,
@@ -90,8 +102,8 @@ def check(
     """Takes the arguments of aurora.run, and what a package asks of its clients."""
     if not isinstance(model, Model):
         raise TypeError(f"aurora.run() needs an aurora.Model, not {model!r:.60}")
-    if sync not in ("auto", "conservative"):
-        raise ValueError(f'sync must be "auto" or "conservative", not {sync!r}')
+    if sync not in typing.get_args(Sync):
+        raise ValueError(f'sync must be "auto", "conservative" or "optimistic", not {sync!r}')
     if not (isinstance(progress, bool) or callable(progress)):
         raise TypeError(f"progress must be True, False or a function, not {progress!r:.60}")
     if not isinstance(trace, Iterable):
@@ -112,7 +124,7 @@ def check(
     program = Program(model, settings)
     # Only results that are kept need to say which run they are from.
     identity = "" if out is None and grid is None else program.identity()
-    return Request(program, Report.of(program, identity), workers, units, needs or Needs())
+    return Request(program, Report.of(program, identity), workers, units, needs or Needs(), sync)
 
 
 def _whole(name: str, value: Any, least: float, most: float) -> int:

@@ -38,7 +38,7 @@ def run(
     seed: int = 0,
     workers: int | None = None,
     units: int | None = None,
-    sync: Literal["auto", "conservative"] = "auto",
+    sync: Literal["auto", "conservative", "optimistic"] = "auto",
     compile: bool = True,
     grid: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -53,6 +53,7 @@ def run(
 
     workers: 0 runs in this process, N spreads the units over N clients, and None lets Aurora pick.
     units: how many work units to cut the model into.
+    sync: whether workers wait for each other's events, run ahead and roll back, or do whichever is faster.
     compile: False runs @aurora.compiled classes as plain Python.
     grid: a standing grid, as HOST:PORT or an ini file. Without it, any grid is embedded.
     out: a folder for results and checkpoints; an interrupted run resumes from it. Without it, the
@@ -166,7 +167,10 @@ class _Run:
         if not local.advance(is_long):
             clients, seconds = self._clients(), time.monotonic() - began_at
             windows = placement.windows(engine.reached - start, program.lookahead, engine.events)
-            leases = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS).best(clients)
+            sample = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS)
+            if self._request.sync != "conservative":
+                sample = sample.with_optimism(engine.events, program.size, self._request.saving_seconds)
+            leases = sample.best(clients)
             with Embedded(self._depot.disks, clients, leases) as grid:
                 ready_at = time.monotonic() + WORKER_START_SECONDS
                 if not local.advance(lambda: time.monotonic() > ready_at) and local.can_cut:

@@ -45,9 +45,12 @@ def why_waiting(standing: Standing) -> str:
 
 
 class Submitter(Member):
-    def __init__(self, broker: str, on_wait: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(self, broker: str, on_note: Callable[[str], None] = lambda _: None) -> None:
         super().__init__(broker)
-        self._on_wait = on_wait
+        self._on_note = on_note
+
+    def _on_wait(self, reason: str) -> None:
+        self._on_note(f"Waiting: {reason}")
 
     def ask(
         self, message: Message, patience_seconds: float = PATIENCE_SECONDS, of_broker: bool = False
@@ -145,6 +148,8 @@ class Submitter(Member):
             note(status)
             now = status.standing
             watcher(Progress(now.time, now.start, now.until, now.events, now.waiting_for))
+            if now.note:
+                self._on_note(f"Slow: {now.note}")
             if now.state != "waiting":
                 moved_at = self.now
             elif self.now - moved_at > QUIET_SECONDS:

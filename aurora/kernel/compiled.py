@@ -169,6 +169,9 @@ class CompiledPopulation(Population):
         first = memory.address(rows) + offset
         self._core.unpack_rings(first, self._row.size, len(rows), item_size, memory.address_of_bytes(packed))
 
+    def rings(self) -> list[tuple[int, int]]:
+        return list(self._row.rings())
+
     def bind(self, entry: Any, handler: Handler, shape: Shape | None) -> None:
         entry.function = machine_code(self.program, self.sort, handler, shape)
 

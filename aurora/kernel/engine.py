@@ -21,9 +21,10 @@ from aurora.kernel.plugins import PluginPopulation, PythonPopulation
 from aurora.kernel.population import Population
 from aurora.kernel.program import Program
 from aurora.kernel.recording import Recorder
+from aurora.kernel.speculation import Speculation
 from aurora.kernel.structs import c_type
-from aurora.kernel.work import Failure
-from aurora.protocol.runs import INSTANT_END, Moment
+from aurora.kernel.work import Diverged, Failure
+from aurora.protocol.runs import INSTANT_END, Gamble, Moment
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_events = msgspec.msgpack.Decoder(parcels.Events).decode
@@ -83,13 +84,22 @@ class Engine:
         self._entries = memory.array_of(Entry, 0)
         self._stage = work.STARTING
         self._restored_sends = 0
+        self._speculation: Speculation | None = None
+        self._is_full = False
         self._members: list[dict[int, np.ndarray]] | None = None
 
         # Where nothing calls Python, other threads may run meanwhile.
         has_python_events = any(sort.row is None and not sort.spec.native for sort in program.sorts)
-        self._advance, self._visit = (
+        has_objects = any(each.has_objects for each in self._populations)
+        holding = {
+            "advance": has_python_events,
+            "visit": is_plain,
+            "speculate": has_objects,
+            "take_back": has_objects,
+        }
+        self._advance, self._visit, self._speculate, self._take_back = (
             native.function(self._core.addresses[name], self._core.prototypes[name], hold_gil=holds)
-            for name, holds in (("advance", has_python_events), ("visit", is_plain))
+            for name, holds in holding.items()
         )
         # NumPy's narrow integers wrap where compiled code does not, which must not pass unseen.
         is_imitating = any(sort.row is None and sort.spec.compiled for sort in program.sorts)
@@ -182,8 +192,11 @@ class Engine:
     def advance(self, horizon: Moment, budget: int) -> bool:
         kernel, self._stage = self._kernel, work.RUNNING
         last = kernel.handled + budget
+        self._land()
+        if kernel.log.retracted.count:
+            self._core.purge(self._at)
         while self.failure is None:
-            whole = limit = min(horizon, (self._program.settings.until, 0), (kernel.stop, INSTANT_END))
+            whole = limit = self._limit(horizon)
             if kernel.sampling:
                 kernel.horizon_time, kernel.horizon_rank = whole[0], whole[1] << GENERATION_SHIFT
                 if (time := self._core.next_time(self._at)) == math.inf:
@@ -200,6 +213,56 @@ class Engine:
             elif limit == whole:
                 break
         return True
+
+    def _limit(self, horizon: Moment) -> Moment:
+        return min(horizon, (self._program.settings.until, 0), (self._kernel.stop, INSTANT_END))
+
+    @property
+    def gamble(self) -> Gamble:
+        log = self._kernel.log
+        return Gamble(log.executed, log.undone, log.cascades, log.undecided > 0, self._is_full)
+
+    def _commit(self, gvt: Moment) -> Speculation:
+        if self._speculation is None:
+            self._speculation = Speculation(self._kernel, self._populations)
+            self._recorder.defer = self._speculation.defer
+        self._attempt(self._speculation.commit, gvt, self._sample_until if self._kernel.sampling else None)
+        return self._speculation
+
+    def speculate(self, gvt: Moment, horizon: Moment, budget: int) -> bool:
+        kernel, self._stage = self._kernel, work.RUNNING
+        last, outcome = kernel.handled + budget, layout.NEEDS_HANDLER
+        with self._commit(gvt).logging():
+            while outcome in (layout.NEEDS_HANDLER, layout.NEEDS_TRACE):
+                limit = self._limit(horizon)
+                kernel.horizon_time, kernel.horizon_rank = limit[0], limit[1] << GENERATION_SHIFT
+                outcome = self._attempt(self._speculate, self._at, last - kernel.handled)
+                prepare = {layout.NEEDS_HANDLER: self._find_handler, layout.NEEDS_TRACE: self._trace}.get(
+                    outcome
+                )
+                if prepare:
+                    self._attempt(prepare)
+                if self.failure and self.failure.moment > gvt:
+                    self._excuse()
+                    break
+        self._is_full = outcome == layout.FULL
+        return outcome != layout.SPENT
+
+    def _excuse(self) -> None:
+        """The error may belong to a false history. Its event goes back, to wait until GVT reaches it."""
+        assert self._speculation is not None
+        self.failure = self.cause = None
+        self._speculation.drop_trace()
+        self._attempt(self._take_back, self._at, False)
+
+    def retreat(self, gvt: Moment) -> None:
+        with self._commit(gvt).logging():
+            self._attempt(self._take_back, self._at, True)
+
+    def _land(self) -> None:
+        """Take the retractions that have come since the last retreat."""
+        if self._kernel.log.retractions.size:
+            self.retreat((-math.inf, 0))
 
     def _sample_until(self, time: float) -> float:
         """Direct changes in levels to the sample that `time` falls in, and return its time."""
@@ -220,12 +283,20 @@ class Engine:
             self.cause = error.__cause__ if isinstance(error, Failed) else error
             self._fail(diagnose(error))
             return None
-        if outcome == layout.FAILED and function in (self._advance, self._visit):
+        if outcome == layout.FAILED and function in (
+            self._advance,
+            self._visit,
+            self._speculate,
+            self._take_back,
+        ):
             self._fail(compiled.take_failure(self._kernel))
         return outcome
 
     def _fail(self, fault: Fault) -> None:
         event = self._kernel.event
+        if self._kernel.mode == layout.REPLAYING:
+            name = self._program.spec_of(event.target).name
+            raise Diverged(f"{name} (LP {event.target}) does not act the same after a rollback")
         if fault.lp is None:
             fault.lp, fault.time = event.target, event.time
             spec = self._program.spec_of(event.target)
@@ -321,6 +392,7 @@ class Engine:
         return np.frombuffer(memory.contents(self._kernel.cells), memory.CELL)
 
     def snapshot(self) -> Iterator[tuple[int, bytes]]:
+        self._land()
         outboxes = parcels.new_outboxes(self._partition.units)
         self._core.copy_events(self._at, ctypes.addressof(outboxes), memory.address(self._partition.unit_of))
         cells = self._cells()
@@ -356,6 +428,8 @@ class Engine:
             return
         kernel, self._calendar = self._kernel, 0
         self._recorder.take()
+        if self._speculation:
+            self._speculation.close()
         self._core.discard_events(self._at)
         buffers = (kernel.cells, kernel.sums, kernel.tables, kernel.packed)
         for buffer in (*buffers, *(box.events for box in self._outboxes)):

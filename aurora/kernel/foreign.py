@@ -67,6 +67,9 @@ class NativePopulation(PluginPopulation):
         super().__init__(program, sort, ids, bridge, self._definition.state_size)
         self._agendas["object"] = id(None)
         self._states = self.rows[:, STATE_OFFSET : STATE_OFFSET + self._definition.state_size]
+        if self._packs_itself:
+            # The rest of the row may hold pointers.
+            self.has_objects, self.kept_bytes = True, STATE_OFFSET
         self._live: set[int] = set()
         self._strings: dict[str, Any] = {}
         # In the order of the header's enum.

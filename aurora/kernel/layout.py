@@ -29,7 +29,10 @@ CACHE_LINE = 64
 # While MUTED, code draws as usual, but nothing that it sends, records, counts or stops has any effect.
 IDLE, RUNNING, FINISHING, MUTED = range(4)
 # Why the core returned.
-DONE, SPENT, FAILED, NEEDS_HANDLER, NEEDS_TRACE = range(5)
+DONE, SPENT, FAILED, NEEDS_HANDLER, NEEDS_TRACE, FULL = range(6)
+# Whether what a handler does takes effect, is logged so that it can be undone, or only repeats the log.
+DIRECT, LOGGING, REPLAYING = range(3)
+UNDECIDED, COMMITTED, UNDONE = range(3)
 # How a plain payload is rebuilt from its words.
 MAKE_NONE, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_TUPLE, MAKE_BYTES = range(6)
 # A payload with more numbers or deeper nesting is pickled, and then only plain classes can read it.
@@ -217,6 +220,89 @@ class Links(Struct):
     lookaheads: Ptr[float]
 
 
+class Pairs(Struct):
+    data: int
+    room: int
+    count: int
+
+
+class Deed(Struct):
+    """An event that has run speculatively. It owns the event's payload, unless it has been undone."""
+
+    event: Annotated[Event, INLINE]
+    state: I32
+    # Whether the event had been cancelled.
+    is_skipped: I32
+    # Numbers of deeds of its LP: the one before, and the latest up to this that saved the state.
+    previous: int
+    anchor: int
+    # Offsets in the notes: any saved state, and then its effects.
+    start: int
+    effects: int
+    end: int
+    # Its LP's digest afterwards, and what it adds to the kernel's counts.
+    digest: int
+    events: int
+    own_events: int
+
+
+class Past(Struct):
+    """An LP's latest deed, the earliest that has just been undone, and its retracted events' count."""
+
+    last: int
+    undone_from: int
+    retracted: int
+
+
+class Keeping(Struct):
+    """How to save the state of one sort: some of its row, its FIFOs by offset and item size, and objects."""
+
+    size: int
+    rings: Ptr[int]
+    ring_count: int
+    has_objects: int
+    is_light: int
+
+
+class Log(Struct):
+    scratch: int
+    pasts: Past
+    keepings: Keeping
+    # Numbers and offsets keep counting when the front of these is cut off, at their bases.
+    deeds: Annotated[Buffer, INLINE]
+    notes: Annotated[Buffer, INLINE]
+    deeds_base: int
+    notes_base: int
+    # Deeds: the first kept, the first that must be, the first of this round, and the next.
+    first: int
+    needed: int
+    fresh: int
+    count: int
+    room: int
+    gvt_time: float
+    gvt_generation: int
+    # The time of the latest committed event.
+    reached: float
+    # Stubs that are still to be dealt with, and hashes of the events that they have condemned.
+    retractions: Annotated[Buffer, INLINE]
+    retracted: Annotated[Pairs, INLINE]
+    # The LPs to restore, the deeds that one of them must replay, and the one whose state it starts from.
+    unwound: Annotated[Buffer, INLINE]
+    replays: Annotated[Buffer, INLINE]
+    reverting: int
+    # In a replay, how far before the end of the notes the same effects were first logged, and where they end.
+    replay_distance: int
+    replay_end: int
+    is_in_handler: int
+    # Python functions.
+    keep: int
+    revert: int
+    undecided: int
+    executed: int
+    undone: int
+    cascades: int
+
+
 class Kernel(Struct):
     """It starts on a cache line. An `event` that straddled two would cost a third of the speed."""
 
@@ -224,7 +310,8 @@ class Kernel(Struct):
     draft: Annotated[Event, INLINE]
     lp: Header
     entry: Entry
-    phase: int
+    phase: I32
+    mode: I32
     rule: int
     horizon_time: float
     horizon_rank: int
@@ -244,8 +331,7 @@ class Kernel(Struct):
     links: Annotated[Links, INLINE]
     outboxes: Outbox
     # The sends to self that are still to run; kept from the first cancel on, so others pay nothing.
-    pending: Annotated[Buffer, INLINE]
-    pending_count: int
+    pending: Annotated[Pairs, INLINE]
     cancelled: int
     review_at: int
     reviewed: int
@@ -287,6 +373,7 @@ class Kernel(Struct):
     own_events: int
     window: Annotated[Window, INLINE]
     packed: Annotated[Buffer, INLINE]
+    log: Annotated[Log, INLINE]
 
 
 class Signature(Struct):
@@ -330,6 +417,7 @@ class Python(Struct):
 
 BUFFER_SIZE = size_of(Buffer)
 CELL_SIZE = size_of(Cell)
+DEED_SIZE = size_of(Deed)
 EVENT_SIZE = size_of(Event)
 HEADER_SIZE = size_of(Header)
 RING_SIZE = size_of(Ring)

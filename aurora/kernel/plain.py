@@ -27,6 +27,7 @@ from aurora.model.lp import LP, Rng
 from aurora.model.spec import Handler, Spec
 from aurora.model.values import Each, Pickled, StatePickler, Unpickler, set_state, state_of
 
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 _STEPS = {shapes.NONE: MAKE_NONE, shapes.BOOL: MAKE_BOOL, shapes.INT: MAKE_INT, shapes.FLOAT: MAKE_FLOAT}
 
 
@@ -39,6 +40,8 @@ def handler_for(spec: Spec, payload: Any, sender: int) -> Handler:
 
 
 class PlainPopulation(Population):
+    has_objects = True
+
     def __init__(self, program: Program, sort: Sort, ids: np.ndarray, bridge: Bridge) -> None:
         super().__init__(program, sort, ids, HEADER_SIZE + 8)
         self._bridge = bridge
@@ -47,6 +50,8 @@ class PlainPopulation(Population):
         self._addresses[:] = np.fromiter(map(id, self.objects), np.int64, len(ids))
         # What the core's entries point at.
         self._kept: list[Any] = []
+        self._pickler = _StatePickler(program.constants)
+        self._is_plainly_kept = sort.spec.cls.__getstate__ is object.__getstate__
 
     def fill(self) -> None:
         thaw = self.program.constants.thaw
@@ -97,17 +102,44 @@ class PlainPopulation(Population):
                 yield from self._steps(item)
 
     def save(self, indexes: np.ndarray) -> list[bytes]:
-        objects = [self.objects[index] for index in indexes.tolist()]
+        states = self._pickle([self.objects[index] for index in indexes.tolist()])
+        return [self.rows[indexes, :HEADER_SIZE].tobytes(), states]
+
+    def _pickle(self, objects: list[LP]) -> bytes:
         try:
-            states = self._dumps(list(map(state_of, objects)))
+            return self._dumps(list(map(state_of, objects)))
         except Exception as error:
             fault = self._blame(objects, error)
             fault.is_from_travel = True
             raise Failed(fault) from error
-        return [self.rows[indexes, :HEADER_SIZE].tobytes(), states]
 
     def _dumps(self, state: Any) -> bytes:
-        return _StatePickler(self.program.constants).dumps(state)
+        # Making a pickler costs more than a small state does. One that fails is not used again.
+        try:
+            return self._pickler.dumps(state)
+        except Exception:
+            self._pickler = _StatePickler(self.program.constants)
+            raise
+
+    def _loads(self, data: bytes) -> Any:
+        unpickler = _StateUnpickler(io.BytesIO(data), self.program.constants)
+        unpickler.owner = self._owner
+        return unpickler.load()
+
+    def keep(self, index: int) -> tuple[Any, int]:
+        state = vars(self.objects[index])
+        if self._is_plainly_kept and _IMMUTABLE.issuperset(map(type, state.values())):
+            return state.copy(), 100 + 50 * len(state)
+        data = self._pickle([self.objects[index]])
+        return data, 100 + len(data)
+
+    def revert(self, index: int, kept: Any) -> None:
+        lp = self.objects[index]
+        vars(lp).clear()
+        if isinstance(kept, dict):
+            vars(lp).update(kept)
+        else:
+            set_state(lp, self._loads(kept)[0])
 
     def _blame(self, objects: list[LP], error: Exception) -> Fault:
         """Find the attribute that could not be pickled."""
@@ -124,9 +156,7 @@ class PlainPopulation(Population):
     def load(self, indexes: np.ndarray, saved: list[bytes]) -> None:
         headers, states = saved
         self.rows[indexes, :HEADER_SIZE] = np.frombuffer(headers, np.uint8).reshape(-1, HEADER_SIZE)
-        unpickler = _StateUnpickler(io.BytesIO(states), self.program.constants)
-        unpickler.owner = self._owner
-        for index, state in zip(indexes.tolist(), unpickler.load(), strict=True):
+        for index, state in zip(indexes.tolist(), self._loads(states), strict=True):
             set_state(self.objects[index], state)
 
     def _owner(self, lp: int | None) -> LP | Rng:

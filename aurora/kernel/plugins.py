@@ -126,6 +126,13 @@ class PluginPopulation(Population):
         self.rows[indexes, :STATE_OFFSET] = np.frombuffer(saved[0], np.uint8).reshape(-1, STATE_OFFSET)
         self._agendas["object"][indexes] = objects
 
+    def keep(self, index: int) -> tuple[Any, int]:
+        data = self._blaming(self._pack, index)
+        return data, 100 + len(data)
+
+    def revert(self, index: int, kept: Any) -> None:
+        self._unpack(index, kept)
+
     def _restore(self, index: int, data: bytes) -> None:
         if self._packs_itself:
             self.seed(ctypes.addressof(self._kernel), self.ids[index : index + 1])
@@ -135,6 +142,8 @@ class PluginPopulation(Population):
 
 
 class PythonPopulation(PluginPopulation):
+    has_objects = True
+
     def __init__(self, program: Program, sort: Sort, ids: np.ndarray, bridge: Bridge) -> None:
         super().__init__(program, sort, ids, bridge, 0)
         self._cls: Any = sort.spec.cls
@@ -179,6 +188,11 @@ class PythonPopulation(PluginPopulation):
 
     def _size(self, index: int) -> int:
         return super()._size(index) if self._packs_itself else size_of_attributes(self._plugins[index])
+
+    def revert(self, index: int, kept: Any) -> None:
+        if not self._packs_itself:
+            vars(self._plugins[index]).clear()
+        super().revert(index, kept)
 
     def _unpack(self, index: int, data: bytes) -> None:
         self._plugins[index].app_unpack_state(data)

@@ -16,11 +16,17 @@ from aurora.model.spec import Handler
 
 
 class Population(ABC):
+    # Whether some of an LP's state is not in its row, so that a rollback needs `keep` and `revert`.
+    has_objects = False
+
     def __init__(self, program: Program, sort: Sort, ids: np.ndarray, row_size: int) -> None:
         self.program = program
         self.sort = sort
         self.ids = ids
         self.rows = memory.aligned_rows(len(ids), row_size)
+        self.address = memory.address(self.rows)
+        # How much of a row a rollback puts back.
+        self.kept_bytes = row_size
 
     def spans(self) -> Iterator[tuple[Group, slice, np.ndarray]]:
         """For each group with LPs here: their rows, and their positions in the group."""
@@ -44,6 +50,17 @@ class Population(ABC):
             failure.fault.is_from_travel = False
             return failure.fault
         return None
+
+    def rings(self) -> list[tuple[int, int]]:
+        """The offset and item size of each FIFO in a row."""
+        return []
+
+    def keep(self, index: int) -> tuple[Any, int]:
+        """A copy of one LP's objects, and about how many bytes that takes."""
+        raise NotImplementedError
+
+    def revert(self, index: int, kept: Any) -> None:
+        raise NotImplementedError
 
     def bind_window(self, entry: Any) -> None:
         """Point an entry at a plugin's app_run."""

@@ -1,9 +1,11 @@
 """What a lease has recorded and not yet handed over: rows, the trace and changes in the levels' totals."""
 
 import ctypes
+import functools
 import hashlib
 import struct
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -51,6 +53,8 @@ class Recorder:
         self._rows: dict[str, list[msgspec.Raw]] = defaultdict(list)
         self._changes: list[tuple[int, str, str]] = []
         self._sample = 0
+        # Speculation holds rows back through this.
+        self.defer: Callable[[Callable[[], object]], object] | None = None
         # No row that is waiting is earlier than this.
         self.since: float = kernel.event.time
 
@@ -78,9 +82,12 @@ class Recorder:
 
     def _append(self, table: str, values: list[Any]) -> bytes:
         row = msgspec.msgpack.encode([self._kernel.event.time, self._kernel.event.target, *values])
+        self.defer(functools.partial(self._keep, table, row)) if self.defer else self._keep(table, row)
+        return row
+
+    def _keep(self, table: str, row: bytes) -> None:
         self._rows[table].append(msgspec.Raw(row))
         self._kernel.record_bytes += len(row) + 100
-        return row
 
     def move_to_sample(self, sample: int) -> None:
         """Changes in levels count towards this sample from now on."""

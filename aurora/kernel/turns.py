@@ -13,7 +13,7 @@ import msgspec
 from aurora import folders
 from aurora.kernel.recording import Records
 from aurora.kernel.work import Failure, Work
-from aurora.protocol.runs import INSTANT_END, NEVER, Moment, Totals
+from aurora.protocol.runs import INSTANT_END, NEVER, Gamble, Moment, Totals
 
 # Given the lease that holds each unit, this lease's number and the time of its cut.
 OpenWork = Callable[[list[int], int, float | None], Work]
@@ -128,6 +128,15 @@ class Shift:
     def advance(self, horizon: Moment, budget: int) -> bool:
         horizon = min(horizon, (self.stop, INSTANT_END))
         return self.next_moment() >= horizon or self._call("advance", horizon, budget)
+
+    # Shifts never run ahead, since a snapshot has no log.
+    gamble = Gamble()
+
+    def speculate(self, gvt: Moment, horizon: Moment, budget: int) -> bool:
+        raise NotImplementedError
+
+    def retreat(self, gvt: Moment) -> None:
+        raise NotImplementedError
 
     def finish(self, end_time: float, budget: int) -> bool:
         return self._call("finish", end_time, budget)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from aurora.kernel.faults import Fault
-from aurora.protocol.runs import Moment
+from aurora.protocol.runs import Gamble, Moment
 
 # The stages of a run, in the order in which their errors count.
 STARTING, RUNNING, FINISHING = range(3)
@@ -17,6 +17,10 @@ class Failure(NamedTuple):
     moment: Moment
     tiebreak: tuple[int, ...]
     fault: Fault
+
+
+class Diverged(Exception):
+    """An LP could not be rolled back, or acted differently when it was replayed. The work is spoilt."""
 
 
 class Work(Protocol):
@@ -55,6 +59,15 @@ class Work(Protocol):
     def receive(self, block: memoryview) -> None: ...
 
     def advance(self, horizon: Moment, budget: int) -> bool: ...
+
+    def speculate(self, gvt: Moment, horizon: Moment, budget: int) -> bool:
+        """Commit what is before GVT, and run on in a way that can be undone. Only what is committed shows."""
+
+    def retreat(self, gvt: Moment) -> None:
+        """Commit what is before GVT, and undo the rest. Whatever is ahead needs this before other methods."""
+
+    @property
+    def gamble(self) -> Gamble: ...
 
     def take_outputs(self) -> dict[int, tuple[Moment, bytes]]:
         """For each lease that has been sent anything: the earliest of it, and all of it."""

@@ -16,6 +16,7 @@ from aurora.protocol.runs import (
     Chunk,
     Count,
     Failure,
+    Gamble,
     Lease,
     LeaseId,
     Moment,
@@ -27,6 +28,7 @@ from aurora.protocol.runs import (
     Size,
     Span,
     Stats,
+    Sync,
     Token,
     Totals,
     Units,
@@ -260,6 +262,8 @@ class Standing(msgspec.Struct):
     events: int
     slots: int
     stats: Stats
+    # Why it is slow, if that is known.
+    note: str | None
 
 
 class Status(Message):
@@ -327,8 +331,9 @@ class TaskDone(Message):
 
 class GiveUp(Message):
     lease: LeaseId
-    # Whose fault: this client lacks something or is cut off, another attempt may succeed, or none would.
-    blame: Literal["client", "link", "attempt", "run"]
+    # Whose fault: this client lacks something or is cut off, the model cannot be rolled back, another
+    # attempt may succeed, or none would.
+    blame: Literal["client", "link", "optimism", "attempt", "run"]
     outcome: Outcome
 
 
@@ -390,6 +395,7 @@ class Open(Message):
     until: float
     # A time at which an earlier epoch stopped. No lease passes it before all have reached it.
     barrier: float
+    sync: Sync
 
 
 class Steer(Message):
@@ -414,6 +420,9 @@ class Pace(Message):
     limit: float = math.inf
     is_overshot: bool = False
     failure: Failure | None = None
+    # How far leases may have run ahead in the open round, and how running ahead has gone.
+    venture: float | None = None
+    gamble: Gamble = Gamble()
 
 
 class Exchange(Message):
@@ -429,6 +438,7 @@ class Exchange(Message):
     compute_seconds: Span
     failure: Failure | None
     is_leaving: bool
+    gamble: Gamble
 
 
 class Step(IntEnum):
@@ -439,6 +449,9 @@ class Step(IntEnum):
     LAST_CUT = 3
     FINISH = 4
     HALT = 5
+    # Both commit what is before GVT. The first then runs ahead, and the second undoes the rest.
+    SPECULATE = 6
+    RETREAT = 7
 
 
 class Window(Message):
@@ -446,6 +459,7 @@ class Window(Message):
     # For FINISH, the end time.
     horizon: Moment
     inputs: dict[Count, memoryview]
+    gvt: Moment = (-math.inf, 0)
 
 
 # To a client's supervisor.

@@ -16,6 +16,7 @@ Units = Annotated[int, msgspec.Meta(ge=1, le=MOST_UNITS)]
 Token = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-z]{1,64}\Z")]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
 Span = Annotated[float, msgspec.Meta(ge=0)]
+Sync = Literal["auto", "conservative", "optimistic"]
 # A simulated time and a generation.
 Moment = tuple[float, int]
 # The generation that comes after every event of an instant.
@@ -120,6 +121,10 @@ class Package(msgspec.Struct):
     is_tasks: bool = False
     # On a grid of its own, no other client will come, so it fails where it would wait.
     is_alone: bool = False
+    sync: Sync = "conservative"
+    # For forecasts of optimism: how many LPs it has, and what saving one's state costs for each event.
+    lps: Count = 0
+    saving_seconds: Span = 0.0
 
 
 class Failure(msgspec.Struct):
@@ -178,11 +183,26 @@ class Totals(msgspec.Struct):
         return self + Totals(-other.events, -other.messages, -other.state_bytes)
 
 
+class Gamble(msgspec.Struct, frozen=True, array_like=True):
+    """How speculation has gone, in handlers run."""
+
+    executed: Size = 0
+    undone: Size = 0
+    # Rollbacks that another LP's rollback caused.
+    cascades: Size = 0
+    # Whether any are neither committed nor undone, and whether the log has no room for more.
+    is_ahead: bool = False
+    is_full: bool = False
+
+
 class Stats(msgspec.Struct):
     clients_used: int = 0
     leases_lost: int = 0
     # Events that optimism has undone.
     rollbacks: int = 0
+    cascades: int = 0
+    # Events that it has run, undone or not.
+    speculated: int = 0
     # Returns to a cut, for any reason.
     replays: int = 0
     moves: int = 0

@@ -13,8 +13,19 @@ from dataclasses import dataclass, field
 import msgspec
 
 from aurora.protocol.core import Ask, Sleep, Steps, Task, log
-from aurora.protocol.messages import SILENCE_SECONDS, CutSaved, Drop, Message, Ok, Open, Pace, Refused, Steer
-from aurora.protocol.runs import Chunk, Cut, LeaseId, Outcome, Rota, Shard, Totals
+from aurora.protocol.messages import (
+    SILENCE_SECONDS,
+    CutSaved,
+    Drop,
+    GiveUp,
+    Message,
+    Ok,
+    Open,
+    Pace,
+    Refused,
+    Steer,
+)
+from aurora.protocol.runs import Chunk, Cut, LeaseId, Outcome, Rota, Shard, Sync, Totals
 from aurora.services import placement, storage
 from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
@@ -30,6 +41,8 @@ CUT_SHARE = 0.03
 MUSTER_SECONDS = 5.0
 # How long a round may stay open after a stop or an error, which its slow leases may be past.
 DOUBT_SECONDS = 2.0
+# The same while they run ahead. It is longer than a dead client takes to notice, and doubles with use.
+VENTURE_SECONDS = SILENCE_SECONDS + 1
 
 
 def cut_interval(cost_seconds: float) -> float:
@@ -47,6 +60,7 @@ class Epoch:
     message_stores: list[str]
     message_bytes: dict[str, int]
     barrier: float
+    sync: Sync
     # Where it began.
     events: int
     reached: float
@@ -70,16 +84,22 @@ class Conductor(Run):
         self._placement = placement.Placement(entry.package)
         self._barrier = math.inf
         self._attempts = 0
+        self._sync, self._venture_seconds = entry.package.sync, VENTURE_SECONDS
+        # Speculation may have caused a crash or a hang. Nothing runs ahead until the run has passed this.
+        self._careful_until = -math.inf
         self._cut_cost_seconds = 0.0
         # How long an epoch has lately lasted before something was lost.
         self._calm_seconds = math.inf
         self._task: Task | None = None if entry.outcome else term.spawn(self._conduct())
 
     def claim(self, clients: list[Client]) -> Claim:
-        package, wanted = self.entry.package, self._placement.wanted
+        package, wanted = self.entry.package, 1 if self._is_careful() else self._placement.wanted
         return Claim(
             self.entry.run, clients, wanted, package.units, package.needs.unit_bytes, not package.is_pinned
         )
+
+    def _is_careful(self) -> bool:
+        return self._careful_until > -math.inf
 
     def progress(self) -> tuple[float, int]:
         entry, epoch = self.entry, self.epoch
@@ -121,11 +141,33 @@ class Conductor(Run):
                 self._barrier = pace.limit
             if pace.is_overshot or (pace.limit < epoch.barrier and core.now - epoch.moved_at > DOUBT_SECONDS):
                 return self._return_to_cut()
+            if pace.venture is not None and core.now - epoch.moved_at > self._venture_seconds:
+                self._venture_seconds *= 2
+                self._take_care(pace.venture)
+                return self._return_to_cut()
+            if pace.time > self._careful_until > -math.inf:
+                self._careful_until = -math.inf
+                self.term.reshare()
+            if self._sync == "conservative":
+                self.note = self.note or placement.complaint(self.entry.package, pace, len(epoch.leases))
             if pace.rounds and epoch.began_at == math.inf:
                 epoch.began_at = core.now
                 self._schedule_cut(epoch)
             epoch.is_ending = epoch.is_ending or self._should_move(epoch)
             yield Sleep(POLL_SECONDS, self)
+
+    def _take_care(self, until: float) -> None:
+        """On one core, which needs no speculation however small the lookahead is."""
+        self._careful_until, self.rooms = until, {}
+        self.term.reshare()
+
+    def on_give_up(self, slot: Slot, report: GiveUp) -> None:
+        if report.blame != "optimism":
+            return super().on_give_up(slot, report)
+        self._sync = self._placement.sync = "conservative"
+        self.note = f"it cannot run optimistically, since {report.outcome.error}; `aurora check` can say why"
+        self._take_care(math.inf)
+        return self._return_to_cut()
 
     def _ask_stores(self, epoch: Epoch, messages: Sequence[Message]) -> Steps[list[Message | None]]:
         def ask(store: str, message: Message) -> Steps[Message | None]:
@@ -177,9 +219,19 @@ class Conductor(Run):
         for slot, count in reversed(leases):
             slot.held_bytes = count * package.needs.unit_bytes
         shares = storage.message_shares(len(rooms), list(stores.values()), term.message_bytes)
+        sync = "conservative" if len(leases) > len(rooms) or self._is_careful() else self._sync
         addresses, (reached, events) = [stores[name].address for name in shares], self.progress()
         return Epoch(
-            rooms, leases, shards, self.keeper.homes(), addresses, shares, self._barrier, events, reached
+            rooms,
+            leases,
+            shards,
+            self.keeper.homes(),
+            addresses,
+            shares,
+            self._barrier,
+            sync,
+            events,
+            reached,
         )
 
     def _open(self, epoch: Epoch) -> Steps[bool]:
@@ -193,7 +245,16 @@ class Conductor(Run):
         self._placement.restart()
         holders = [number for number, (_, units) in enumerate(epoch.leases) for _ in range(units)]
         links = placement.links_between(package, holders)
-        plan = entry.run, entry.epoch, count, package.lookahead, links, package.until, epoch.barrier
+        plan = (
+            entry.run,
+            entry.epoch,
+            count,
+            package.lookahead,
+            links,
+            package.until,
+            epoch.barrier,
+            epoch.sync,
+        )
         answers = yield from self._ask_stores(epoch, [Open(name, *plan) for name in epoch.message_bytes])
         if not all(isinstance(answer, Ok) for answer in answers):
             return False
@@ -281,7 +342,10 @@ class Conductor(Run):
         if self.epoch is None:
             return
         self.entry.stats.leases_lost += 1
-        if blame:
+        # The last that was heard may be from before it began to run ahead.
+        if blame and self.epoch.sync != "conservative" and len(self.epoch.leases) > 1:
+            self._take_care(max(self.epoch.pace.venture or -math.inf, *self.progress()[:1]))
+        elif blame:
             self._attempts += 1
             self.set_aside(slot.client, f"is set aside for now, since {blame.error}")
         if blame and self._attempts >= MOST_ATTEMPTS:
@@ -305,7 +369,11 @@ class Conductor(Run):
     def _close_epoch(self) -> None:
         self.term.core.cancel(self._task)
         if self.epoch:
-            self.entry.stats.rounds += self.epoch.pace.rounds
+            stats, pace = self.entry.stats, self.epoch.pace
+            stats.rounds += pace.rounds
+            stats.speculated += pace.gamble.executed
+            stats.rollbacks += pace.gamble.undone
+            stats.cascades += pace.gamble.cascades
             self.term.message_bytes.subtract(self.epoch.message_bytes)
         self.epoch = None
 

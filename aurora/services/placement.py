@@ -1,5 +1,6 @@
 """How many clients a run should use, and which units each gets. More machines must never make it slower."""
 
+import dataclasses
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ WORTHWHILE = 1.2
 # Leases are never evenly loaded, and they also pack and unpack what they exchange.
 IMBALANCE = 1.15
 MEASURE_SECONDS = 0.5
+# Under optimism, a round gets about this many events through each LP, and this much work is done twice.
+ROUND_DEPTH, REWORK = 0.1, 1.15
 MOST_SHIFTS = 128
 
 
@@ -25,13 +28,25 @@ class Sample:
     # How many rounds it takes when its units are spread, and what one exchange costs.
     windows: float
     exchange_seconds: float
+    # The same stretch if it ran optimistically, where it may.
+    optimistic: "Sample | None" = None
+
+    def with_optimism(self, events: int, lps: int, saving_seconds: float) -> "Sample":
+        compute, rounds = (
+            REWORK * (self.compute_seconds + events * saving_seconds),
+            events / max(ROUND_DEPTH * lps, 1),
+        )
+        return dataclasses.replace(
+            self, optimistic=Sample(self.seconds, compute, rounds, self.exchange_seconds)
+        )
 
     def predict(self, leases: int) -> float:
         if leases == 1:
             return self.compute_seconds
         # One store serves every lease in turn.
         exchange = self.exchange_seconds * (1 + leases / 8)
-        return IMBALANCE * self.compute_seconds / leases + self.windows * exchange
+        seconds = IMBALANCE * self.compute_seconds / leases + self.windows * exchange
+        return min(seconds, self.optimistic.predict(leases)) if self.optimistic else seconds
 
     def best(self, most: int) -> int:
         leases = min(range(1, most + 1), key=self.predict)
@@ -41,6 +56,16 @@ class Sample:
 def windows(elapsed: float, lookahead: float, events: int) -> float:
     """At most: idle time is jumped, so a window is never empty."""
     return min(elapsed / lookahead, events) if lookahead else events
+
+
+def complaint(package: Package, pace: Pace, leases: int) -> str | None:
+    """Why a conservative run is slow, if that is because its windows are nearly empty."""
+    if leases == 1 or pace.seconds < MEASURE_SECONDS or pace.slowest_seconds > pace.seconds / 4:
+        return None
+    return (
+        f"its lookahead of {package.lookahead:g} lets it run only {pace.events / pace.rounds:,.1f} events between "
+        'exchanges, so it is mostly waiting; sync="auto" or "optimistic", or one worker, would be faster'
+    )
 
 
 def spread(total: int, limits: list[int]) -> list[int]:
@@ -91,6 +116,7 @@ class Placement:
     def __init__(self, package: Package) -> None:
         self._package = package
         self.wanted = min(package.leases, package.units)
+        self.sync = package.sync
         self._mark: Pace | None = None
         # For each number of leases that was tried: events per second, and until when to trust that.
         self._speeds: dict[int, tuple[float, float]] = {}
@@ -123,6 +149,8 @@ class Placement:
             rounds if leases > 1 else windows(elapsed, package.lookahead, events),
             max(seconds - (pace.slowest_seconds - mark.slowest_seconds), 0.0) / rounds / (1 + leases / 8),
         )
+        if leases == 1 and self.sync != "conservative":
+            sample = sample.with_optimism(events, package.lps, package.saving_seconds)
         self._speeds[leases] = speed, now + self._memory_seconds
         options = {
             count: events / max(sample.predict(count), 1e-9) / WORTHWHILE for count in (1, sample.best(most))

@@ -2,9 +2,12 @@
 
 import math
 
+import msgspec
+
 from aurora.protocol.messages import Exchange, Open, Pace, Step, Window
-from aurora.protocol.runs import INSTANT_END, NEVER, Failure, Moment
+from aurora.protocol.runs import INSTANT_END, NEVER, Failure, Gamble, Moment
 from aurora.services import horizons
+from aurora.services.optimism import Optimism
 
 # The most that a lease may lead by, in rounds of the run's own progress.
 LEAD_ROUNDS = 4
@@ -25,6 +28,8 @@ class Rounds:
         self._barrier = plan.barrier
         self._began_at = 0.0
         self._earliest = math.inf
+        self._gvt: Moment = (-math.inf, 0)
+        self._optimism = Optimism(plan.sync if plan.leases > 1 else "conservative", plan.lookahead)
         self._links: horizons.Links | None = None
         if plan.links is not None:
             self._links = [[] for _ in range(plan.leases)]
@@ -43,8 +48,10 @@ class Rounds:
         if any(post.has_more for post in posts):
             step, limits = Step.GATHER, [NEVER] * len(posts)
         else:
+            self._optimism.learn(self.pace, posts, min(nexts)[0], now)
             step, limits = self._decide(posts, nexts)
-        return [Window(step, limit, blocks) for limit, blocks in zip(limits, inputs, strict=True)]
+            self.pace.venture = max(limits)[0] if step is Step.SPECULATE else None
+        return [Window(step, limit, blocks, self._gvt) for limit, blocks in zip(limits, inputs, strict=True)]
 
     def _measure(self, posts: list[Exchange], now: float) -> None:
         pace, seconds = self.pace, [post.compute_seconds for post in posts]
@@ -56,6 +63,9 @@ class Rounds:
         pace.rounds += 1
         pace.time = max([post.reached for post in posts])
         pace.events = sum([post.events for post in posts])
+        if any(post.gamble.executed for post in posts):
+            counts = (msgspec.structs.astuple(post.gamble)[:3] for post in posts)
+            pace.gamble = Gamble(*(min(sum(each), 2**42) for each in zip(*counts, strict=True)))
 
     def _decide(self, posts: list[Exchange], nexts: list[Moment]) -> tuple[Step, list[Moment]]:
         earliest, reached, until = min(nexts), self.pace.time, self.plan.until
@@ -65,6 +75,7 @@ class Rounds:
             [post.failure for post in posts if post.failure], key=lambda each: each.order, default=None
         )
         end = min((until, 0), (stop, INSTANT_END), _end_after(failure))
+        self._gvt, is_ahead = min(earliest, end), any(post.gamble.is_ahead for post in posts)
 
         # A stop or an error is final only when no lease can still find an earlier one.
         if earliest >= end:
@@ -72,6 +83,8 @@ class Rounds:
                 self.pace.failure = failure
             elif failure or reached > stop:
                 self.pace.is_overshot = True
+            elif is_ahead:
+                return Step.RETREAT, [NEVER] * len(posts)
             else:
                 return Step.FINISH, [(end_time(stop, until, reached), 0)] * len(posts)
             return Step.HALT, [NEVER] * len(posts)
@@ -79,7 +92,15 @@ class Rounds:
         if earliest[0] > self._barrier:
             self._barrier = math.inf
         end, step = min(end, (self._barrier, INSTANT_END)), Step.RUN
-        if (self.is_ending or self._cuts < self.cuts_wanted) and stop == math.inf and failure is None:
+        is_open = stop == math.inf and failure is None
+        wants_cut = is_open and (self.is_ending or self._cuts < self.cuts_wanted)
+        # Near a stop or an error, it carries on as it is.
+        if (self._optimism.is_on and not wants_cut) if is_open else is_ahead:
+            venture = (earliest[0] + self._optimism.window, INSTANT_END)
+            return Step.SPECULATE, [min(venture, end)] * len(posts)
+        if is_ahead:
+            return Step.RETREAT, [NEVER] * len(posts)
+        if wants_cut:
             # A cut with one lease ahead of another could hold events that a later stop must undo.
             if earliest[0] >= reached:
                 self._cuts, step = self._cuts + 1, Step.LAST_CUT if self.is_ending else Step.CUT

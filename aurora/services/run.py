@@ -30,6 +30,7 @@ class Run(ABC):
         self.fair_share = 0
         self.usage = 0.0
         self.turn_seconds = TURN_SECONDS
+        self.note: str | None = None
         # By client: until when, for how long, why, and whether it is of no use at all.
         self._aside: dict[str, tuple[float, float, str, bool]] = {}
 
@@ -78,7 +79,7 @@ class Run(ABC):
         self.term.reshare()
 
     def on_give_up(self, slot: Slot, report: GiveUp) -> None:
-        if report.blame == "attempt":
+        if report.blame in ("attempt", "optimism"):
             self.on_lease_lost(slot, report.outcome)
         elif report.blame == "run" or (report.blame == "client" and self.entry.package.is_alone):
             self.end(report.outcome)
@@ -146,7 +147,9 @@ class Run(ABC):
             state = "waiting"
         unfit = {} if entry.outcome else {client.name: why for client, why in self.unfit().items()}
         span = entry.package.start, entry.package.until
-        return Standing(entry.id, state, reason, unfit, *span, *self.progress(), len(self.slots), entry.stats)  # type: ignore[arg-type]
+        return Standing(
+            entry.id, state, reason, unfit, *span, *self.progress(), len(self.slots), entry.stats, self.note
+        )  # type: ignore[arg-type]
 
     def _on_loss(self, what: str) -> None:
         if self.entry.outcome is None or not (self.entry.outcome.error or self.entry.outcome.fault):

@@ -8,7 +8,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from aurora.kernel import native
-from aurora.kernel.core import builtins, rings, running, signals  # noqa: F401  (importing declares their functions)
+from aurora.kernel.core import builtins, rings, running, signals, speculating  # noqa: F401  (importing declares their functions)
 from aurora.kernel.core.language import EXPORTS, FUNCTIONS, I64
 from aurora.kernel.layout import BUILTINS
 

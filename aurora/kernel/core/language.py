@@ -210,5 +210,11 @@ def pointer_to(target: type[P]) -> Callable[[int], P]:
     def convert(at: int) -> P:
         raise NotImplementedError("only in compiled code")
 
+    def emit(builder: Any, at: Any) -> Any:
+        # LLVM may take either term of a sum for the pointer. If that later proves to be 0, it would
+        # delete the code that uses it.
+        set.add(builder.function.attributes, "null_pointer_is_valid")  # llvmlite's own add does not know it
+        return builder.inttoptr(at, ADDRESS)
+
     convert.__annotations__["return"] = target
-    return instruction(lambda builder, at: builder.inttoptr(at, ADDRESS))(convert)
+    return instruction(emit)(convert)

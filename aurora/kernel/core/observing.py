@@ -2,6 +2,7 @@
 
 import math
 
+from aurora.kernel.core.effects import LEVELLED, RECORDED, TALLIED, note, note_value
 from aurora.kernel.core.language import export, native, pointer_to
 from aurora.kernel.core.machine import (
     INFINITY,
@@ -29,14 +30,22 @@ def fold(kernel: Kernel, value: int) -> None:
     kernel.lp.digest = mix(kernel.lp.digest, value)
 
 
+@native
+def room_for_row(kernel: Kernel, table: int, size: int) -> int:
+    if kernel.mode:
+        at = note(kernel, RECORDED, 8 + size)
+        as_words(at)[0] = table
+        return at + 8
+    kernel.record_bytes += size
+    return extend(as_buffer(slot(kernel.tables, table, BUFFER_SIZE)), size)
+
+
 @export
 def record(kernel: Kernel, table: int, words: Ptr[int], is_float: Ptr[int], count: int) -> int:
     """Append a row of numbers, after its time and its LP."""
     if kernel.phase == MUTED:
         return 0
-    size = 8 * (count + 2)
-    at = extend(as_buffer(slot(kernel.tables, table, BUFFER_SIZE)), size)
-    kernel.record_bytes += size
+    at = room_for_row(kernel, table, 8 * (count + 2))
     as_floats(at)[0], as_words(at)[1] = kernel.event.time, kernel.event.target
     for i in range(count):
         word = words[i]
@@ -82,6 +91,8 @@ def take_cells(kernel: Kernel, saved: Cell, count: int) -> None:
 def tally(kernel: Kernel, name: int, x: float) -> int:
     if not math.isfinite(x):
         return broken(kernel, Rule.NOT_FINITE, 0, x, 0.0)
+    if kernel.mode:
+        return note_value(kernel, TALLIED, name, x)
     if kernel.phase == MUTED:
         return 0
     cell = cell_of(kernel, kernel.event.target, name)
@@ -111,6 +122,8 @@ def add_exactly(limbs: Ptr[int], x: float) -> None:
 def level(kernel: Kernel, name: int, value: float) -> int:
     if not math.isfinite(value):
         return broken(kernel, Rule.NOT_FINITE, 0, value, 0.0)
+    if kernel.mode:
+        return note_value(kernel, LEVELLED, name, value)
     if kernel.phase == MUTED:
         return 0
     size = kernel.cells.size

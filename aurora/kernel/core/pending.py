@@ -1,84 +1,71 @@
-"""The set of sends to self that may still be cancelled: (LP, send count) pairs in open addressing.
+"""Events that stay in the calendar but must not run: those cancelled, and those retracted.
 
-A cancelled event stays in the calendar, and is known there by its absence from this set.
+A cancelled event is known by its absence from the sends to self that are still to run. A retracted
+one is known by its contents, since its sender may have used its key again for another.
 """
 
-from aurora.kernel.core.language import native
-from aurora.kernel.core.machine import apart, as_words, free, memset, mix, reserve
-from aurora.kernel.layout import COUNT_SHIFT, Event, Kernel
-from aurora.kernel.structs import Ptr
-
-PAIR = 16
-
-
-@native
-def home(kernel: Kernel, tag: int, count: int) -> int:
-    return mix(mix(0, tag), count) & (kernel.pending.size // PAIR - 1)
-
-
-@native
-def pair_at(kernel: Kernel, index: int) -> Ptr[int]:
-    return as_words(kernel.pending.data + index * PAIR)
-
-
-@native
-def find(kernel: Kernel, lp: int, count: int) -> int:
-    """The index of the pair, or of the empty place where it would go. A tag of 0 means empty."""
-    index = home(kernel, lp + 1, count)
-    while True:
-        pair = pair_at(kernel, index)
-        if pair[0] == 0 or (pair[0] == lp + 1 and pair[1] == count):
-            return index
-        index = (index + 1) & (kernel.pending.size // PAIR - 1)
-
-
-@native
-def grow_pending(kernel: Kernel) -> None:
-    old, old_size = kernel.pending.data, kernel.pending.size
-    size = max(2 * old_size, 64 * PAIR)
-    kernel.pending.data, kernel.pending.capacity, kernel.pending.size = 0, 0, size
-    memset(reserve(kernel.pending, size), 0, size)
-    for at in range(old, old + old_size, PAIR):
-        tag, count = as_words(at)[0], as_words(at)[1]
-        if tag:
-            pair = pair_at(kernel, find(kernel, tag - 1, count))
-            pair[0], pair[1] = tag, count
-    free(old)
+from aurora.kernel.core.language import address, native
+from aurora.kernel.core.machine import apart, as_words, bits_of, memcpy, mix
+from aurora.kernel.core.pairs import add_pair, find, pair_at, remove_pair
+from aurora.kernel.layout import COUNT_SHIFT, SPILLED, Event, Kernel
 
 
 @native
 def remember(kernel: Kernel, lp: int, count: int) -> None:
-    apart()
-    kernel.pending_count += 1
-    if 2 * PAIR * kernel.pending_count > kernel.pending.size:
-        grow_pending(kernel)
-    pair = pair_at(kernel, find(kernel, lp, count))
-    pair[0], pair[1] = lp + 1, count
+    add_pair(kernel.pending, lp + 1, count)
 
 
 @native
 def forget(kernel: Kernel, lp: int, count: int) -> bool:
-    """Remove a pair if it is there, and close the gap in its run of probes."""
-    apart()
-    gap = index = find(kernel, lp, count)
-    if pair_at(kernel, gap)[0] == 0:
-        return False
-    mask = kernel.pending.size // PAIR - 1
-    while True:
-        index = (index + 1) & mask
-        pair = pair_at(kernel, index)
-        if pair[0] == 0:
-            break
-        if (index - home(kernel, pair[0], pair[1])) & mask >= (index - gap) & mask:
-            pair_at(kernel, gap)[0], pair_at(kernel, gap)[1] = pair[0], pair[1]
-            gap = index
-    pair_at(kernel, gap)[0] = 0
-    kernel.pending_count -= 1
-    return True
+    return remove_pair(kernel.pending, lp + 1, count)
 
 
 @native
 def is_cancelled(kernel: Kernel, event: Event) -> bool:
     if kernel.cancelled == 0 or event.sender != event.target:
         return False
-    return pair_at(kernel, find(kernel, event.target, event.serial >> COUNT_SHIFT))[0] == 0
+    pending = kernel.pending
+    return pair_at(pending, find(pending, event.target + 1, event.serial >> COUNT_SHIFT))[0] == 0
+
+
+@native
+def gist(kernel: Kernel, event: Event) -> int:
+    """What a stub of the event has for `first`: the same, or a hash of a spilled payload."""
+    if not event.serial & SPILLED:
+        return event.first
+    digest, whole = 0, event.second >> 3
+    for i in range(whole):
+        digest = mix(digest, as_words(event.first)[i])
+    tail = as_words(address(kernel.log))
+    tail[0] = 0
+    memcpy(address(tail), event.first + 8 * whole, event.second & 7)
+    return mix(digest, tail[0])
+
+
+@native
+def key_hash(event: Event) -> int:
+    return mix(mix(mix(mix(event.sender, 1), event.serial), bits_of(event.time)), event.rank) | 1
+
+
+@native
+def body_hash(event: Event, first: int) -> int:
+    return mix(mix(mix(event.target, 1), first), event.second)
+
+
+@native
+def condemn(kernel: Kernel, stub: Event) -> None:
+    kernel.log.pasts[stub.target].retracted += 1
+    add_pair(kernel.log.retracted, key_hash(stub), body_hash(stub, stub.first))
+
+
+@native
+def annihilate(kernel: Kernel, event: Event) -> bool:
+    """Whether the event has been retracted, in which case that is now done with."""
+    apart()
+    past = kernel.log.pasts[event.target]
+    if past.retracted and remove_pair(
+        kernel.log.retracted, key_hash(event), body_hash(event, gist(kernel, event))
+    ):
+        past.retracted -= 1
+        return True
+    return False

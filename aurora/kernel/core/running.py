@@ -76,21 +76,56 @@ def review(kernel: Kernel) -> None:
 
 
 @inline
+def due_event(kernel: Kernel) -> Event:
+    """The earliest event, or null if it is not before the horizon."""
+    event = front(kernel.calendar, kernel.horizon_time)
+    if address(event) == 0 or event.time < kernel.horizon_time:
+        return event
+    return event if event.time == kernel.horizon_time and event.rank < kernel.horizon_rank else as_event(0)
+
+
+@inline
 def next_event(kernel: Kernel) -> Event:
-    """The earliest event that is not cancelled, or null if it is not before the horizon."""
+    """As `due_event`, dropping those that are cancelled."""
     while True:
-        event = front(kernel.calendar, kernel.horizon_time)
-        if address(event) == 0:
-            return event
-        if event.time >= kernel.horizon_time and (
-            event.time > kernel.horizon_time or event.rank >= kernel.horizon_rank
-        ):
-            return as_event(0)
-        if not is_cancelled(kernel, event):
+        event = due_event(kernel)
+        if address(event) == 0 or not is_cancelled(kernel, event):
             return event
         kernel.cancelled -= 1
         free_payload(event)
         pop(kernel.calendar, event)
+
+
+@inline
+def enter(kernel: Kernel, event: Event) -> None:
+    """Make it the running event."""
+    kernel.event[0] = event
+    lp = kernel.lp = as_header(kernel.where[event.target])
+    kernel.entry = kernel.entries[(event.serial & KIND_MASK) * kernel.sorts + (lp.sort >> 1)]
+
+
+@inline
+def is_unprepared(kernel: Kernel) -> int:
+    """What the engine must do before the running event's handler can be called, or 0."""
+    if kernel.event.serial & KIND_MASK >= kernel.kinds or kernel.entry.function == 0:
+        return NEEDS_HANDLER
+    return NEEDS_TRACE if kernel.lp.sort & 1 and kernel.traced != kernel.handled else 0
+
+
+@inline
+def sign(kernel: Kernel) -> None:
+    """Add the running event's key to its LP's digest."""
+    event, lp = kernel.event, kernel.lp
+    rest = plus(times(event.rank, 0x1F83D9ABFB41BD6B), times(event.sender, 0x5BE0CD19137E2179))
+    lp.digest = mix(mix(lp.digest, bits_of(event.time)), plus(rest, event.serial >> COUNT_SHIFT))
+
+
+@inline
+def take(kernel: Kernel, event: Event) -> None:
+    if kernel.pending.room and event.sender == event.target:
+        forget(kernel, event.target, event.serial >> COUNT_SHIFT)
+    pop(kernel.calendar, event)
+    kernel.handled += 1
 
 
 @export
@@ -116,23 +151,12 @@ def run_events(kernel: Kernel, budget: int) -> int:
             prefetch(row + (kernel.row_reach >> 1))
             prefetch(row + kernel.row_reach)
 
-        current[0] = event
-        lp = kernel.lp = as_header(kernel.where[event.target])
-        kind = event.serial & KIND_MASK
-        entry = kernel.entry = kernel.entries[kind * kernel.sorts + (lp.sort >> 1)]
-        if kind >= kernel.kinds or entry.function == 0:
-            return NEEDS_HANDLER
-        if lp.sort & 1 and kernel.traced != kernel.handled:
-            return NEEDS_TRACE
-        count = event.serial >> COUNT_SHIFT
-        if kernel.pending.size and event.sender == event.target:
-            forget(kernel, event.target, count)
-        rest = plus(times(event.rank, 0x1F83D9ABFB41BD6B), times(event.sender, 0x5BE0CD19137E2179))
-        lp.digest = mix(mix(lp.digest, bits_of(event.time)), plus(rest, count))
-        pop(calendar, event)
-
-        kernel.handled += 1
-        failed = call_pointer(entry.function, address(kernel), address(lp))
+        enter(kernel, event)
+        if is_unprepared(kernel):
+            return is_unprepared(kernel)
+        sign(kernel)
+        take(kernel, event)
+        failed = call_pointer(kernel.entry.function, address(kernel), address(kernel.lp))
         free_payload(current)
         if failed:
             return FAILED

@@ -1,11 +1,13 @@
 """The rules of sending and cancelling, for compiled and plain classes alike."""
 
 from aurora.kernel.core.calendar import insert, room_for
+from aurora.kernel.core.effects import earlier_outcome, note_cancel, note_send
 from aurora.kernel.core.language import address, export, inline, native
 from aurora.kernel.core.machine import as_event, below
-from aurora.kernel.core.pending import forget, grow_pending, remember
+from aurora.kernel.core.pairs import grow_pairs
+from aurora.kernel.core.pending import forget, remember
 from aurora.kernel.core.rules import broken
-from aurora.kernel.core.transfer import KEEP, TRACK, own_payload, post, sweep
+from aurora.kernel.core.transfer import TRACK, own_payload, post, purge, sweep
 from aurora.kernel.layout import (
     COUNT_SHIFT,
     FINISHING,
@@ -14,6 +16,7 @@ from aurora.kernel.layout import (
     MOST_GENERATIONS,
     MUTED,
     PRIORITY_BIAS,
+    REPLAYING,
     Kernel,
     Rule,
 )
@@ -62,12 +65,16 @@ def schedule(
         return broken(kernel, Rule.ENDLESS_INSTANT, to, kernel.event.sender, 0.0)
     count = kernel.lp.sends
     kernel.lp.sends = count + 1
+    rank, serial = generation << GENERATION_SHIFT | priority + PRIORITY_BIAS, count << COUNT_SHIFT | kind
+    handle = 2 * count + 2 + (to != sender)
+    if kernel.mode and not note_send(kernel, time, rank, to, serial, first, second):
+        return handle
 
     route = kernel.routes[to] if address(kernel.routes) else -1
     room = room_for(kernel.calendar, time) if route < 0 else as_event(0)
     event = room if address(room) else kernel.draft
-    event.time, event.rank = time, generation << GENERATION_SHIFT | priority + PRIORITY_BIAS
-    event.sender, event.target, event.serial = sender, to, count << COUNT_SHIFT | kind
+    event.time, event.rank = time, rank
+    event.sender, event.target, event.serial = sender, to, serial
     event.first, event.second = first, second
     if route >= 0:
         post(kernel.outboxes[route], event)
@@ -75,9 +82,9 @@ def schedule(
         own_payload(event)
         if address(room) == 0:
             insert(kernel.calendar, event)
-    if kernel.pending.size and to == sender:
+    if kernel.pending.room and to == sender:
         remember(kernel, to, count)
-    return 2 * count + 2 + (to != sender)
+    return handle
 
 
 @export
@@ -97,16 +104,19 @@ def cancel(kernel: Kernel, handle: int) -> int:
     count = (handle >> 1) - 1
     if handle & 1 or not 0 <= count < kernel.lp.sends:
         return broken(kernel, Rule.FOREIGN_HANDLE, handle, 0.0, 0.0)
-    if kernel.pending.size == 0:
-        grow_pending(kernel)
+    if kernel.mode == REPLAYING:
+        return note_cancel(kernel, count, earlier_outcome(kernel))
+    if kernel.pending.room == 0:
+        grow_pairs(kernel.pending)
         sweep(kernel, TRACK, kernel.outboxes, kernel.links.sorted)
-    if not forget(kernel, kernel.event.target, count):
-        return 0
-    kernel.cancelled += 1
+    outcome = int(forget(kernel, kernel.event.target, count))
+    kernel.cancelled += outcome
+    if kernel.mode:
+        return note_cancel(kernel, count, outcome)
     # Timeouts that are always withdrawn would otherwise pile up until their time came.
     if 2 * kernel.cancelled > kernel.calendar.count + 4096:
-        sweep(kernel, KEEP, kernel.outboxes, kernel.links.sorted)
-    return 1
+        purge(kernel)
+    return outcome
 
 
 @export

@@ -2,8 +2,8 @@
 
 from aurora.kernel.core.calendar import close_calendar, drain, events_of, insert, recycle
 from aurora.kernel.core.language import address, export, native
-from aurora.kernel.core.machine import apart, as_event, extend, free, memcpy, release, resize
-from aurora.kernel.core.pending import is_cancelled, remember
+from aurora.kernel.core.machine import apart, as_event, extend, free, memcpy, resize
+from aurora.kernel.core.pending import annihilate, is_cancelled, remember
 from aurora.kernel.layout import COUNT_SHIFT, EVENT_SIZE, KIND_MASK, SPILLED, Event, Kernel, Outbox
 from aurora.kernel.structs import I32, Ptr
 
@@ -30,9 +30,23 @@ def free_payload(event: Event) -> None:
 
 
 @native
-def post(outbox: Outbox, event: Event) -> None:
+def lower(outbox: Outbox, event: Event) -> None:
     if event.time < outbox.time or (event.time == outbox.time and event.rank < outbox.rank):
         outbox.time, outbox.rank = event.time, event.rank
+
+
+@native
+def post_retraction(outbox: Outbox, stub: Event) -> None:
+    """It travels as an event with its target's bits flipped, and no spilled payload."""
+    lower(outbox, stub)
+    copy = as_event(extend(outbox.events, EVENT_SIZE))
+    copy[0] = stub
+    copy.target = ~stub.target
+
+
+@native
+def post(outbox: Outbox, event: Event) -> None:
+    lower(outbox, event)
     spill = event.second if event.serial & SPILLED else 0
     copy = as_event(extend(outbox.events, EVENT_SIZE + padded(spill)))
     if spill:
@@ -46,13 +60,14 @@ def post(outbox: Outbox, event: Event) -> None:
 
 @native
 def sweep(kernel: Kernel, action: int, outboxes: Outbox, outbox_of: Ptr[I32]) -> None:
-    """Pass over all pending events, dropping the cancelled ones."""
+    """Pass over all pending events, dropping the cancelled and the retracted ones."""
     apart()
     chunk = drain(kernel.calendar)
     while address(chunk):
         for i in range(chunk.count):
             event = events_of(chunk)[i]
-            if action == DISCARD or is_cancelled(kernel, event):
+            is_retracted = kernel.log.retracted.count != 0 and annihilate(kernel, event)
+            if action == DISCARD or is_retracted or is_cancelled(kernel, event):
                 free_payload(event)
                 continue
             if action == TRACK and event.sender == event.target:
@@ -62,6 +77,11 @@ def sweep(kernel: Kernel, action: int, outboxes: Outbox, outbox_of: Ptr[I32]) ->
             insert(kernel.calendar, event)
         chunk = recycle(kernel.calendar, chunk)
     kernel.cancelled = 0
+
+
+@export
+def purge(kernel: Kernel) -> None:
+    sweep(kernel, KEEP, kernel.outboxes, kernel.links.sorted)
 
 
 @export
@@ -77,10 +97,15 @@ def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_coun
     while at + EVENT_SIZE <= data + size:
         event[0] = as_event(at)
         at += EVENT_SIZE
-        kind = event.serial & KIND_MASK
+        kind, is_retraction = event.serial & KIND_MASK, event.target < 0
+        if is_retraction:
+            event.target = ~event.target
         if kind >= kind_count or not 0 <= event.target < kernel.size or kernel.where[event.target] == 0:
             return False
         event.serial = event.serial >> COUNT_SHIFT << COUNT_SHIFT | kinds[kind]
+        if is_retraction:
+            as_event(extend(kernel.log.retractions, EVENT_SIZE))[0] = event
+            continue
         if event.serial & SPILLED:
             if not 0 < event.second <= data + size - at:
                 return False
@@ -88,7 +113,7 @@ def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_coun
             at += padded(event.second)
         own_payload(event)
         insert(kernel.calendar, event)
-        if kernel.pending.size and event.sender == event.target:
+        if kernel.pending.room and event.sender == event.target:
             remember(kernel, event.target, event.serial >> COUNT_SHIFT)
     return at == data + size
 
@@ -97,4 +122,5 @@ def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_coun
 def discard_events(kernel: Kernel) -> None:
     sweep(kernel, DISCARD, kernel.outboxes, kernel.links.sorted)
     close_calendar(kernel.calendar)
-    release(kernel.pending)
+    free(kernel.pending.data)
+    free(kernel.log.retracted.data)
