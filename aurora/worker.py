@@ -47,6 +47,8 @@ class CachedLibrary:
         with shipping.importing():
             make_plugin = cargo.plugin if isinstance(cargo.plugin, type) else foreign_tasks.load(cargo.plugin)
         assert self._orders.capability is not None
+        # It must live to end what its tasks have started. The pipe tells it when.
+        system.die_with_parent(False)
         return functools.partial(
             ProgramErrand, cargo, make_plugin, self._orders.capability, self._orders.scratch
         )

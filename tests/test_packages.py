@@ -183,3 +183,17 @@ def test_a_mistake_in_a_plugins_package_is_named(plugin_package, keys, library, 
 def test_rival_plugins_need_a_class_name(plugin_package):
     with pytest.raises(ConfigError, match="LibraryClassName is needed, to pick one of Base, First, Second"):
         plugin_package("", PLUGINS + "class Second(Base): pass")
+
+
+@pytest.mark.parametrize(
+    ("base", "name", "hook"),
+    [
+        (aurora.PDESPlugin, "AppPackState", "app_pack_state"),
+        (aurora.PDESPlugin, "app_initialise", "app_initialize"),
+        (aurora.TaskParallelPlugin, "app_postrun", "app_post_run"),
+        (aurora.SimPkg, "CreateConnectionMatrix", "create_connection_matrix"),
+    ],
+)
+def test_a_misspelt_hook_is_refused(base, name, hook):
+    with pytest.raises(ModelError, match=f"Mine.{name} would never be called; did you mean {hook}"):
+        type("Mine", (base,), {name: lambda self: None})

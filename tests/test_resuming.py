@@ -136,3 +136,17 @@ def test_a_killed_submitter_takes_its_run_on_a_standing_grid_up_again(tmp_path, 
     with running("aurora", "up", *grid, cwd=tmp_path), running("a2client", cwd=tmp_path):
         assert kill_and_repeat(tmp_path, grid, grid) == study
         assert "No runs" in call("aurora", "status", *grid, cwd=tmp_path)
+
+
+def test_a_submitter_that_cannot_write_leaves_its_run_on_the_grid(tmp_path, expected, monkeypatch):
+    def add(*_):
+        raise OSError("no space left")
+
+    grid = f"127.0.0.1:{free_port()}"
+    (tmp_path / "a2client.ini").write_text(f"[Broker]\nPort = {grid.split(':')[1]}")
+    with running("aurora", "up", "--grid", grid, cwd=tmp_path), running("a2client", cwd=tmp_path):
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="The grid still has the run"):
+            patch.setattr("aurora.grid.result.Collector.add", add)
+            aurora.run(town(), grid=grid, out=tmp_path / "out", **RUN)
+        assert "No runs" not in call("aurora", "status", "--grid", grid, cwd=tmp_path)
+        assert answer(aurora.run(town(), grid=grid, out=tmp_path / "out", **RUN)) == expected

@@ -335,3 +335,28 @@ def test_ten_thousand_units_are_cut_and_moved():
     assert grid.wait(task).digest == aurora.run(model, 1.5, workers=0).digest
     assert len(cuts[0].states) == 5000
     grid.ask(Remove("run"))
+
+
+def test_a_run_that_cannot_fit_keeps_nobody_waiting(expected):
+    grid = Grid(0)
+    grid.add_client(memory_bytes=MIB, disk_bytes=2 * MIB)
+    grid.submit(town(), "large", units=7, needs=Needs(unit_bytes=MIB), **RUN)
+    assert answer(grid.run(town(), **RUN)) == expected
+
+
+def test_runs_that_each_need_all_the_memory_take_turns(expected):
+    grid = Grid(0, weather=Weather(0.003))
+    for _ in range(2):
+        grid.add_client(memory_bytes=2 * MIB, disk_bytes=MIB)
+    runs = [grid.submit(town(), name, units=4, needs=Needs(unit_bytes=MIB), **RUN) for name in "ab"]
+    assert [answer(grid.wait(run)) for run in runs] == [expected] * 2
+
+
+def test_a_run_on_a_full_store_gives_way(expected):
+    grid = Grid(1, services={name: {} for name in SERVICES} | {"states": {"replication_seconds": 0}})
+    grid.submit(town(), "held", **RUN)
+    grid.run_to(30)
+    grid.disks["states"].capacity_bytes = 0
+    grid.start("states2")
+    grid.run_for(4)
+    assert answer(grid.run(town(), **RUN)) == expected

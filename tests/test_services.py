@@ -219,7 +219,7 @@ def test_a_longer_run_needs_no_more_storage_but_for_its_records():
         while not task.is_done:
             grid.run_for(0.05)
             sizes = sum(len(value) for disk in grid.disks.values() for value in disk.items.values())
-            most = max(most, sizes + 100 * sum(len(core._tasks) for core in grid.cores.values()))
+            most = max(most, sizes + 100 * sum(len(core._timed) for core in grid.cores.values()))
         return most
 
     assert peak(500) < 1.2 * peak(50)
@@ -403,3 +403,43 @@ def test_results_wait_while_the_broker_and_a_standby_are_both_away(expected):
     assert "a standby proxy to take its changes" in grid.notices[-1]
     grid.start("broker")
     assert answer(grid.wait(task)) == expected
+
+
+def test_a_fetch_does_not_go_on_into_another_history():
+    grid = grid_of(0, proxy2={})
+    task, master, standby = grid.submit(town(), workers=2, **RUN), grid.master(), standby_of(grid)
+    grid.simulator.crash(standby)
+    grid.add_client()
+    grid.run_to(80)
+    grid.simulator.crash(master)
+    grid.start(standby)
+    grid.run_for(4)
+    forget(grid, master, of_broker=True)
+    with pytest.raises(aurora.GridError, match="had published part of run is lost"):
+        grid.wait(task)
+
+
+def test_the_ledger_reaches_a_standby_in_batches_of_any_size(expected, monkeypatch):
+    monkeypatch.setattr("aurora.services.replication.BATCH_BYTES", 1)
+    grid = grid_of(proxy2={})
+    task = under_way(grid)
+    grid.simulator.crash(grid.master())
+    assert answer(grid.wait(task)) == expected
+
+
+def test_an_upload_to_a_full_disk_is_refused():
+    grid = grid_of()
+    grid.disks["states"].capacity_bytes = 0
+    with pytest.raises(aurora.GridError, match=r"they have 0\.0 MiB free"):
+        grid.submit(town(), **RUN)
+
+
+def test_an_upload_that_is_abandoned_across_a_failover_is_freed():
+    grid = grid_of(0, proxy2={})
+    grid.begin(grid.submitter.submit("token", "run", check(town()).job(1, 1)))
+    grid.simulator.run(lambda: grid.disks["states"].sizes("blob/"))
+    grid.simulator.crash("submitter")
+    grid.run_for(1)
+    grid.simulator.crash(grid.master())
+    grid.run_for(610)
+    assert not grid.disks["states"].sizes("blob/")

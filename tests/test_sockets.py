@@ -14,10 +14,10 @@ from aurora import folders
 from aurora.client.supervisor import ClientOptions
 from aurora.host import disk, keys
 from aurora.host.disk import SqliteDisk
-from aurora.host.loop import Loop
+from aurora.host.loop import Loop, _Line
 from aurora.host.nodes import Nodes, Place, StoreOptions, profile
 from aurora.protocol import wire
-from aurora.protocol.core import GridError
+from aurora.protocol.core import Ask, Core, GridError
 from aurora.protocol.messages import (
     MOST_MESSAGE_BYTES,
     VERSION,
@@ -185,3 +185,29 @@ def test_a_service_says_nothing_until_its_full_disk_has_taken_the_write(tmp_path
         data._db.execute("PRAGMA max_page_count = 1000")
         assert wire.decode(dealer.recv()).message.for_now
     assert (data.pending, data.sizes("large")) == ({}, {"large": 1 << 20})
+
+
+def test_a_server_cannot_make_requests_of_whoever_dials_it():
+    for number in (0, 1):
+        with pytest.raises(wire.Unacceptable, match="a server may not send a Remove"):
+            wire.decode(wire.encode(wire.Envelope(number, Remove("run"))))
+
+
+def test_only_the_peer_that_was_asked_can_answer():
+    def asking():
+        return (yield Ask("store", Survey()))
+
+    core = Core()
+    task = core.spawn(asking())
+    core.tick(0.0)
+    for peer in ("client", "store"):
+        core.receive(peer, wire.Envelope(-1, Refused(peer)), 0.0)
+    assert task.result == Refused("store")
+
+
+def test_a_bulky_request_is_repeated_only_once_it_has_left_the_queue():
+    line, data = _Line(None, 0.0), b"the request"
+    sent = [line.in_place_of(7, data, 1 << 20) for _ in range(3)]
+    assert [each is data for each in sent] == [True, False, False]
+    line.hear(wire.decode(sent[1], Role.CLIENT).number, 10)
+    assert line.in_place_of(7, data, 1 << 20) is data

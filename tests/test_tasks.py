@@ -74,6 +74,16 @@ def test_a_name_cannot_leave_the_units_folder(run, name):
     assert "not inside the unit's folder" in run("", f"OutputFiles = {name}", fails=True)
 
 
+def test_names_that_some_system_forbids_are_escaped(run, tmp_path):
+    run(
+        "for name in (b'a:b.o', b'caf\\xe9.o', b'aurora.log'): open(name, 'w'); print(1)",
+        "OutputFiles = *.*o*",
+        1,
+    )
+    written = {path.name: path.read_text() for path in tmp_path.glob("out/unit-0/*")}
+    assert written == {"a%3Ab.o": "", "caf%E9.o": "", "aurora.log": ""}
+
+
 def test_nor_can_a_link(run, tmp_path):
     script = f"import os; os.symlink({str(tmp_path / 'a2client.ini')!r}, 'out.txt')"
     assert "out.txt leads out of the unit's folder" in run(script, "OutputFiles = out.txt", 1, fails=True)
@@ -110,12 +120,15 @@ def test_a_deadline_ends_the_program(run):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux ends a child with its parent")
 def test_no_program_outlives_a_killed_client(run, tmp_path):
-    run(f"import time; open({str(tmp_path / 'ran')!r}, 'w'); time.sleep(999)", units=1, prepare_only=True)
+    script = (
+        f"import subprocess as s; child = s.Popen(['sleep', '999']); open({str(tmp_path / 'ran')!r}, 'w')"
+    )
+    run(script + "; child.wait()", units=1, prepare_only=True)
     with running("aurora", "run", "job.ini", cwd=tmp_path) as submitter:
         eventually((tmp_path / "ran").exists)
         family = psutil.Process(submitter.pid).children(recursive=True)
         submitter.kill()
-    assert len(family) == 2
+    assert len(family) == 3
     eventually(lambda: all(map(is_gone, family)))
 
 

@@ -1,5 +1,6 @@
 """The command a2client."""
 
+import math
 import time
 
 import msgspec
@@ -60,6 +61,11 @@ def client(
             )
             began_at = time.monotonic()
             service.wait(lambda: supervisor.may_go)
+            if supervisor.may_go:
+                is_spent = supervisor.windows >= (options.iterations or math.inf)
+                log.info(
+                    "Leaving: %s", "it has run its Iterations" if is_spent else f"{own.sim_pkg_id} is over"
+                )
             _hand_back(service, supervisor)
             log.info("%s", closing_statistics(supervisor, own.slots * (time.monotonic() - began_at)))
 

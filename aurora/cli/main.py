@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import secrets
+import shlex
 import shutil
 from enum import StrEnum
 from pathlib import Path
@@ -143,7 +144,7 @@ def upload(
             link.do(link.submitter.submit(secrets.token_hex(8), run_id, job))
             where = "" if broker == addresses.default_broker(Role.SUBMITTER) else f" --grid {broker}"
             print(f"Uploaded {package.name} with the ID {run_id}.")
-            print(f"To wait for it: aurora results {run_id}{where}", flush=True)
+            print(f"To wait for it: aurora results {shlex.quote(run_id)}{where}", flush=True)
             news = link.do(link.submitter.first_news(run_id), patience_seconds=10.0)
             if news and news.waiting_for:
                 print(connection.printable(f"Waiting: {why_waiting(news)}"))

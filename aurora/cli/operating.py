@@ -3,6 +3,7 @@
 import ipaddress
 import secrets
 import socket
+import sys
 from collections import Counter
 from typing import Annotated
 
@@ -56,7 +57,7 @@ def describe(overview: Overview) -> str:
     )
     for run in (run for run in overview.runs if run.unfit):
         lines += [
-            f"{run.id} cannot run on:",
+            f"{run.id} cannot use:",
             *(f"  {name} {why}" for name, why in sorted(run.unfit.items())),
             "",
         ]
@@ -164,6 +165,11 @@ def revoke(name: str, grid: GridOption = None, config: ConfigOption = None) -> N
 def forget(name: str, grid: GridOption = None, config: ConfigOption = None) -> None:
     """Say that a missing proxy or state store is gone for good, and give up what only it held."""
     with command(), _as_operator(grid, config) as link:
+        if sys.stdin.isatty():
+            typer.confirm(
+                f"Runs and results that only {name} holds will be lost, even if it returns. Go on?",
+                abort=True,
+            )
         try:
             link.ask(Forget(name), Ok, of_broker=True)
         except GridError:

@@ -96,6 +96,8 @@ class _Loader:
         self._refuse(
             _PDES_KEYS if self._is_tasks else _TASK_KEYS, f"is not for a package of Type {given.type}"
         )
+        if not given.begin_time <= given.end_time:
+            raise self._ini.error("SimPkg", "EndTime", f"must not be before BeginTime, {given.begin_time:g}")
         for file in given.input_files:
             if not file.is_file():
                 raise self._ini.error("SimPkg", "InputFiles", f"lists {file}, which does not exist")
@@ -137,9 +139,9 @@ class _Loader:
             model.attach(*own.input_files)
             model.add(plugin, own.work_units, **own.parameters)  # type: ignore[arg-type]
 
-        model = simpkg.lay_out(
-            own.work_units, as_modeller(own.create_connection_matrix), given.lookahead, add
-        )
+        if (matrix := as_modeller(own.create_connection_matrix)) is not None:
+            self._refuse(("Lookahead",), "would be overruled by the package's connection matrix")
+        model = simpkg.lay_out(own.work_units, matrix, given.lookahead, add)
         arguments = self._arguments(
             model, own.work_units if given.memory else min(own.work_units, MOST_BLOCKS)
         )

@@ -118,7 +118,7 @@ def _program(ini: Ini, section: str, key: str, text: str) -> str:
     """A path, or a bare name that is not beside the file, and is looked for on PATH."""
     found = shutil.which(ini.resolve(text)) or (None if re.search(r"[/\\]", text) else shutil.which(text))
     if found is None:
-        raise ini.error(section, key, f"is {text}, which is not a program on this machine")
+        raise ini.error(section, key, f"is {text}, which is not a program on this machine, or not executable")
     if Path(found).suffix.lower() in (".bat", ".cmd"):
         raise ini.error(section, key, "is a batch file, whose arguments Windows would pass through a shell")
     return str(Path(found).absolute())

@@ -5,7 +5,7 @@ from aurora.protocol.directory import show
 from aurora.protocol.messages import Ping
 
 # Counted in tries, since a long handler makes any one of them late. Later ones may queue behind uploads.
-PROBE_SECONDS, FIRST_PROBES, LATER_PROBES = 2.0, 4, 15
+PROBE_SECONDS, FIRST_PROBES, LATER_PROBES = 2.0, 4, 30
 
 
 class CutOff(Exception):

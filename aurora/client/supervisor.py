@@ -116,7 +116,7 @@ class Supervisor(Member):
             log.info(
                 "Core %d: %s",
                 assignment.slot,
-                f"working on {lease.name}" if lease else f"no more work on {old and old.name}",
+                f"working on {lease.name}" if lease else "idle",
             )
         berth.assign(assignment, self.now)
         if lease and isinstance(lease.work, int) and berth.token:

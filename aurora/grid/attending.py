@@ -49,9 +49,14 @@ class Attendance:
                 grid.do(grid.submitter.submit(token, token, job()))
             try:
                 return grid.do(grid.submitter.follow(token, self.collector, self.watcher))
+            except OSError as error:
+                error.add_note(f"The grid still has the run; `aurora results {token}` fetches it.")
+                token = None
+                raise
             finally:
                 with contextlib.suppress(GridError):
-                    grid.do(grid.submitter.ask(Remove(token)), patience_seconds=2.0)
+                    if token:
+                        grid.do(grid.submitter.ask(Remove(token)), patience_seconds=2.0)
 
 
 @contextlib.contextmanager

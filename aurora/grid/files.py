@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from aurora.grid.result import Folder, Report, Result, Tables, claim, write_manifest
-from aurora.model.tasks import LOG, stays_inside
+from aurora.model.tasks import LOG, portable, stays_inside
 from aurora.protocol.core import GridError
 
 
@@ -19,17 +19,16 @@ class FileCollector:
         claim(self._out, report.identity)
 
     def add(self, since: float, chunk: bytes) -> None:
-        unit, files = msgspec.msgpack.decode(chunk, type=tuple[int, dict[str, bytes]])
+        unit, files, log = msgspec.msgpack.decode(chunk, type=tuple[int, dict[str, bytes], bytes])
         folder = self._out / f"unit-{unit:0{len(str(self._report.tasks - 1))}}"
         folder.mkdir(exist_ok=True)
-        for name, data in files.items():
-            if not stays_inside(name):
+        for name, data in (({LOG: log} if log else {}) | files).items():
+            if not stays_inside(name) or name != portable(name):
                 raise GridError(
                     f"unit {unit} has an output file whose name is not safe on every system: {name!r}"
                 )
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
-        files.pop(LOG, None)
         self._digests[unit] = hashlib.sha256(msgspec.msgpack.encode(files, order="sorted")).digest()
 
     def finish(self, finals: list[bytes], end_time: float, events: int, stats: dict[str, float]) -> Result:

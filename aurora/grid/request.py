@@ -24,7 +24,7 @@ STANDING_CLIENTS = 16
 # From this many LPs on, a model starts out spread over a standing grid, as it is slow to move.
 LARGE_MODEL = 100_000
 # With more links between units, the services are told only the least lookahead.
-MOST_LINKS = 100_000
+MOST_LINKS = 20_000
 
 
 @dataclass(frozen=True)

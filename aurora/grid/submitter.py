@@ -25,7 +25,7 @@ from aurora.protocol.messages import (
     Submit,
     Watch,
 )
-from aurora.protocol.runs import Blob
+from aurora.protocol.runs import Blob, Chunk
 
 T = TypeVar("T")
 
@@ -81,7 +81,9 @@ class Submitter(Member):
     def submit(self, run: str, run_id: str, job: Job) -> Steps[None]:
         package, parcel = job.package(run), job.parcel
         size = package.code.size + package.model.size
-        request = Reserve(run, run_id, package.units, package.needs.unit_bytes, size)
+        # Tasks have no checkpoints to spread or to make room for.
+        states = (1, 0) if package.is_tasks else (package.units, package.needs.unit_bytes)
+        request = Reserve(run, run_id, *states, size)
 
         def upload(place: Reserved) -> Steps[None]:
             for blob, data in ((package.code, parcel.code), (package.model, parcel.model)):
@@ -120,6 +122,7 @@ class Submitter(Member):
         """The run is safe with the grid, so this outwaits any failure."""
         status = first = yield from self.status(run_id, seen)
         began_at = moved_at = self.now
+        last: list[Chunk] = []
 
         def note(latest: Status) -> None:
             if latest.run != first.run:
@@ -149,9 +152,14 @@ class Submitter(Member):
                 moved_at = self.now
             elif self.now - moved_at > QUIET_SECONDS:
                 self._on_wait(why_waiting(now))
-            for chunk in status.chunks if now.state != "failed" or collector.keeps_parts else ():
+            # Each answer repeats the last chunk, which shows that the history is still the same.
+            if status.chunks[: len(last)] != last and (status.chunks or status.outcome):
+                _raise_if_failed(status)
+                raise GridError(f"the proxy that had published part of {run_id} is lost; fetch it again")
+            fresh = status.chunks[len(last) :]
+            for chunk in fresh if now.state != "failed" or collector.keeps_parts else ():
                 collector.add(chunk.since, (yield from download(chunk.blob)))
-            seen += len(status.chunks)
+            seen, last = seen + len(fresh), fresh[-1:] or last
             if outcome := status.outcome:
                 _raise_if_failed(status)
                 finals = yield from self.together(map(download, outcome.finals), blobs.AT_ONCE)
@@ -159,7 +167,7 @@ class Submitter(Member):
                     finals, outcome.end_time, outcome.events, msgspec.structs.asdict(now.stats)
                 )
             yield Sleep(min(0.005 + (self.now - began_at) / 100, 0.1))
-            status = yield from self.status(run_id, seen)
+            status = yield from self.status(run_id, seen - len(last))
 
 
 def _raise_if_failed(status: Status) -> None:

@@ -16,13 +16,13 @@ from aurora import folders
 from aurora.host import system
 from aurora.kernel.faults import Failed, diagnose
 from aurora.kernel.work import ErrandFailed
-from aurora.model.tasks import LOG, TaskClient, TaskParallelPlugin, Tasks
+from aurora.model.tasks import TaskClient, TaskParallelPlugin, Tasks, portable
 
 T = TypeVar("T")
 
 MOST_OUTPUT_BYTES = 1 << 30
 LOG_BYTES = 1 << 16
-LINES_QUOTED = 10
+LINES_QUOTED = 30
 
 
 class Capability(msgspec.Struct):
@@ -73,7 +73,7 @@ class ProgramErrand:
             lines = log.decode(errors="replace").splitlines()[-LINES_QUOTED:]
             ending = f"{Path(self._command[0]).name} {system.describe_exit(client.exit_code)}"
             raise ErrandFailed("\n  ".join([ending, *lines]))
-        return msgspec.msgpack.encode((client.unit, ({LOG: log} if log else {}) | self._outputs()))
+        return msgspec.msgpack.encode((client.unit, self._outputs(), log))
 
     def _start(self) -> "subprocess.Popen[bytes]":
         tasks, client = self._tasks, self._client
@@ -92,7 +92,8 @@ class ProgramErrand:
             command = [*self._command, *map(str, client.arguments)]
             return subprocess.Popen(command, cwd=self._folder, **streams, **system.bound_to_parent())
         except OSError as error:
-            raise ErrandFailed(f"{self._command[0]} could not be started: {error.strerror}") from None
+            hint = "; is its #! line right, with a Unix line ending?" * os.path.exists(self._command[0])
+            raise ErrandFailed(f"{self._command[0]} could not be started: {error.strerror}{hint}") from None
 
     def _as_plugin(self, hook: Callable[[], T]) -> T:
         os.chdir(self._folder)
@@ -112,8 +113,10 @@ class ProgramErrand:
             is_literal = (self._folder / name).is_file()
             found = [name] if is_literal else sorted(glob.glob(name, root_dir=self._folder))
             if not (files := [each for each in found if (self._folder / each).is_file()]):
-                raise ErrandFailed(f"it wrote no file {name}")
-            paths |= {Path(each).as_posix(): (self._folder / each).resolve() for each in files}
+                raise ErrandFailed(
+                    f"it wrote no file {name}" + f"; for a folder, list {name}/*" * bool(found)
+                )
+            paths |= {portable(Path(each).as_posix()): (self._folder / each).resolve() for each in files}
         for name, path in paths.items():
             if not path.is_relative_to(self._folder):
                 raise ErrandFailed(f"its output {name} leads out of the unit's folder")

@@ -72,6 +72,10 @@ def joined(role: Role) -> Keys | None:
 def load(role: Role, host: str, port: int) -> Keys:
     """This machine's keys for a role, on the grid of that broker."""
     invited = joined(role)
+    if invited is None and any(map(joined, Role)) and not (folders.home() / "keys").exists():
+        raise GridError(
+            f"this machine has no {role.value}'s key; `aurora invite --role {role.value}` makes one"
+        )
     if invited is None or invited.broker is None:
         return founding(role)
     try:

@@ -5,7 +5,7 @@ import math
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import zmq
@@ -16,7 +16,7 @@ from aurora.host.keys import Keys
 from aurora.protocol import wire
 from aurora.protocol.core import Core, GridError, Peer, log
 from aurora.protocol.directory import show
-from aurora.protocol.messages import MOST_MESSAGE_BYTES, Refused, Role
+from aurora.protocol.messages import MOST_MESSAGE_BYTES, PIECE_BYTES, Get, Ping, Refused, Role
 
 # Plain ints, because pyzmq's enums cost microseconds on a path that has few to spare.
 _POLLIN, _NOBLOCK, _MORE = int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -28,6 +28,9 @@ _IDLE_SECONDS = 60.0
 # minutes. So a connection that leaves requests unanswered is replaced, with time for a slow network.
 _MUTE_SECONDS, _SLOW_BYTES_PER_SECOND = 2.0, 25e3
 _WRITES_PER_COMMIT = 32
+_BULK_BYTES = 1 << 16
+# Far above any core's own numbers.
+_ECHOES = 2**61
 
 
 def endpoint(host: str, port: int | str) -> str:
@@ -41,6 +44,26 @@ class _Line:
     # Since when a request has waited with nothing heard, and the largest message either way.
     asked_at: float = math.inf
     largest: int = 0
+    # Bulky requests that may still be queued, each with the number of echoes that were sent before it.
+    queued: dict[int, int] = field(default_factory=dict)
+    echoes: int = 0
+
+    def in_place_of(self, number: int, data: bytes, size: int) -> bytes:
+        """Repeats would choke a slow link. A ping goes instead, whose echo shows that the queue has gone."""
+        self.largest = max(self.largest, size)
+        if size < _BULK_BYTES or number <= 0:
+            return data
+        if number not in self.queued:
+            self.queued[number] = self.echoes
+            return data
+        self.echoes += 1
+        return wire.encode(wire.Envelope(_ECHOES + self.echoes, Ping()))
+
+    def hear(self, number: int, size: int) -> None:
+        self.asked_at, self.largest = math.inf, max(self.largest, size)
+        self.queued.pop(number, None)
+        if number > _ECHOES:
+            self.queued = {each: echoes for each, echoes in self.queued.items() if echoes >= number - _ECHOES}
 
 
 class Loop:
@@ -121,11 +144,13 @@ class Loop:
 
     def _read_server(self, core: Core, address: str, line: _Line) -> None:
         data = line.dealer.recv(copy=False).buffer
-        line.asked_at, line.largest = math.inf, max(line.largest, len(data))
         try:
             envelope = wire.decode(data)
         except wire.Unacceptable as error:
             envelope = error.answer
+            if not envelope.number:
+                return
+        line.hear(-envelope.number, len(data))
         core.receive(address, envelope, time.monotonic())
 
     def _read_caller(self, core: Core) -> None:
@@ -157,7 +182,9 @@ class Loop:
                 if peer not in self._lines:
                     self.dial(peer)
                 line = self._lines[peer]
-                line.used_at, line.largest = time.monotonic(), max(line.largest, len(data))
+                line.used_at, message = time.monotonic(), envelope.message
+                size = min(message.blob.size, PIECE_BYTES) if isinstance(message, Get) else len(data)
+                data = line.in_place_of(envelope.number, data, size)
                 if envelope.number:
                     line.asked_at = min(line.asked_at, line.used_at)
                 line.dealer.send(data, _NOBLOCK, copy=False)

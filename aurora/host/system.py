@@ -34,10 +34,10 @@ def out_of_reach_of_ctrl_c() -> dict[str, Any]:
     return {"start_new_session": True}
 
 
-def die_with_parent() -> None:
+def die_with_parent(is_on: bool = True) -> None:
     """Where the system offers it, this works even while a handler holds the interpreter."""
     if sys.platform == "linux":
-        _libc().prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _libc().prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if is_on else 0)
 
 
 def bound_to_parent() -> dict[str, Any]:

@@ -39,12 +39,14 @@ TALLY, LEVEL = "tally ", "level "
 
 def kind(text: str) -> int:
     """The kind as events carry it: its number, and whether its payload spills."""
+    # Read first, so that a text which is not a shape never gets a number.
+    shape = None if text in KINDS.texts[: LONG_MESSAGE + 1] else shapes.from_text(text)
     number = KINDS.number(text)
     if number > KIND_MASK:
         raise OverflowError(f"one process can tell at most {KIND_MASK:,} shapes of payload apart")
-    if number <= LONG_MESSAGE:
+    if shape is None:
         return number | SPILLED if number in (PICKLED, LONG_MESSAGE) else number
-    return number | SPILLED if 8 * len(shapes.leaves(shapes.from_text(text))) > INLINE_BYTES else number
+    return number | SPILLED if 8 * len(shapes.leaves(shape)) > INLINE_BYTES else number
 
 
 def linker_name(family: str, text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aurora.model.hooks import check_spelling
 from aurora.model.lp import Attached, Rng
 from aurora.model.packing import pack_attributes, unpack_attributes
 
@@ -94,6 +95,10 @@ class PDESPlugin:
     __slots__ = ("client",)
 
     client: Client
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        check_spelling(cls, PDESPlugin)
 
     def app_initialize(self) -> None:
         """Runs at the begin time. It may send and record."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from aurora.model.errors import ModelError
+from aurora.model.hooks import check_spelling
 from aurora.model.model import Model
 
 # With more, nearly every pair of leases is linked anyway, and the links would cost more than they save.
@@ -28,6 +29,9 @@ class SimPkg:
     input_files: list[Path]
     # The plugin's fields. A value may be an aurora.each.
     parameters: dict[str, Any]
+
+    def __init_subclass__(cls) -> None:
+        check_spelling(cls, SimPkg)
 
     def app_initialize(self) -> None:
         """Runs once, where the package is submitted."""

@@ -1,21 +1,26 @@
 """Task-parallel packages, as their authors see them."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
+from aurora.model.hooks import check_spelling
 from aurora.model.native import NativePlugin
 
 # The end of what the program prints comes back under this name.
 LOG = "aurora.log"
 
 
+def portable(name: str) -> str:
+    """With %XX for whatever some system does not allow in a file's name."""
+    return re.sub(r'[\0-\x1f<>:"|?*\\\udc80-\udcff]', lambda match: f"%{ord(match[0]) & 0xFF:02X}", name)
+
+
 def stays_inside(name: str) -> bool:
     """Whether a relative path names something in its folder, on every system."""
     paths = PurePosixPath(name), PureWindowsPath(name)
-    return ":" not in name and all(
-        path.parts and not path.anchor and ".." not in path.parts for path in paths
-    )
+    return all(path.parts and not path.anchor and ".." not in path.parts for path in paths)
 
 
 @dataclass
@@ -37,6 +42,9 @@ class TaskParallelPlugin:
     """Prepares for the capability's program, and tidies up after it. Each unit gets a new instance."""
 
     client: TaskClient
+
+    def __init_subclass__(cls) -> None:
+        check_spelling(cls, TaskParallelPlugin)
 
     def app_pre_run(self) -> None:
         pass

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from aurora.protocol.messages import HEARTBEAT_SECONDS, Admissions, Message, Refused
+from aurora.protocol.messages import HEARTBEAT_SECONDS, Admissions, Assignment, Message, Refused
 from aurora.protocol.wire import Envelope
 
 T = TypeVar("T")
@@ -75,6 +75,9 @@ class Task:
         self.number = 0
         self.repeats = 0
         self.give_up_at = math.inf
+        # Only these may answer its request.
+        self.asked: set[Peer] = set()
+        self.children: dict[Task, None] = {}
 
 
 Steps = Generator[Ask | Sleep | Task, Any, T]
@@ -105,7 +108,10 @@ class Core:
         # Whom its host is to admit, beside the broker and the holders of its own key.
         self.admissions = Admissions("", {})
         self.outbox: list[tuple[Peer, Envelope]] = []
-        self._tasks: list[Task] = []
+        # Dicts serve as sets that keep their order. A task that waits for no time costs nothing meanwhile.
+        self._timed: dict[Task, None] = {}
+        self._asking: dict[int, Task] = {}
+        self._sleeping: dict[int, dict[Task, None]] = {}
         self._current: Task | None = None
         self._asked = 0
 
@@ -114,9 +120,7 @@ class Core:
         return self.unexpected(message, caller)
 
     def unexpected(self, message: Message, caller: Caller) -> Message | None:
-        return (
-            Refused(f"a {type(self).__name__} takes no {type(message).__name__}") if caller.number else None
-        )
+        return Refused(f"a {type(self).__name__} takes no {type(message).__name__}")
 
     def answer(self, caller: Caller, message: Message) -> None:
         self.outbox.append((caller.peer, Envelope(-caller.number, message)))
@@ -127,7 +131,9 @@ class Core:
     def spawn(self, steps: Steps[Any], *, is_child: bool = False) -> Task:
         """Start a task. A child is cancelled when its parent ends, and its exception goes to the parent."""
         task = Task(steps, self._current if is_child else None)
-        self._tasks.append(task)
+        if task.parent:
+            task.parent.children[task] = None
+        self._timed[task] = None
         return task
 
     def cancel(self, task: Task | None) -> None:
@@ -137,16 +143,14 @@ class Core:
                 task.steps.close()
 
     def wake(self, token: object) -> None:
-        for task in self._tasks:
-            if isinstance(task.waiting, Sleep) and task.waiting.until is token:
-                task.wake_at = -math.inf
+        for task in self._sleeping.pop(id(token), ()):
+            self._set_alarm(task, -math.inf)
 
     def ask_again(self, peer: Peer) -> None:
         """The connection has been replaced, so no answer will come to what was asked on it."""
-        for task in self._tasks:
-            ask = task.waiting
-            if isinstance(ask, Ask) and (ask.peer() if callable(ask.peer) else ask.peer) == peer:
-                task.wake_at = -math.inf
+        for task in self._asking.values():
+            if peer in task.asked:
+                self._set_alarm(task, -math.inf)
 
     def together(self, jobs: Iterable[Steps[T]], at_once: int) -> Steps[list[T]]:
         """Run jobs, a few at a time, and return their results in order."""
@@ -168,23 +172,24 @@ class Core:
 
     @property
     def wake_at(self) -> float:
-        return min([task.wake_at for task in self._tasks], default=math.inf)
+        return min([task.wake_at for task in self._timed], default=math.inf)
 
     def receive(self, peer: Peer, envelope: Envelope, now: float) -> None:
         self.now = now
         if envelope.number >= 0:
             caller = Caller(peer, envelope.number)
-            if (answer := self.handle(envelope.message, caller)) is not None:
+            answer = self.handle(envelope.message, caller)
+            # What was only told gets no answer, but for a worker's assignment.
+            if answer is not None and (caller.number or isinstance(answer, Assignment)):
                 self.answer(caller, answer)
             return
-        for task in self._tasks:
-            if task.number == -envelope.number:
-                self._resume(task, envelope.message)
-                break
+        task = self._asking.get(-envelope.number)
+        if task and peer in task.asked:
+            self._resume(task, envelope.message)
 
     def tick(self, now: float) -> None:
         self.now = now
-        for task in [task for task in self._tasks if task.wake_at <= now]:
+        for task in [task for task in self._timed if task.wake_at <= now]:
             if task.is_done or task.wake_at > now:
                 continue
             if isinstance(task.waiting, Ask) and now < task.give_up_at:
@@ -193,7 +198,8 @@ class Core:
                 self._resume(task, task.waiting.result if isinstance(task.waiting, Task) else None)
 
     def _resume(self, task: Task, value: Any, error: Exception | None = None) -> None:
-        self._current, task.number, task.waiting = task, 0, None
+        self._stop_waiting(task)
+        self._current = task
         try:
             waiting = task.waiting = task.steps.throw(error) if error else task.steps.send(value)
         except StopIteration as ending:
@@ -208,32 +214,61 @@ class Core:
             return
         finally:
             self._current = None
+        if task.is_done:
+            return
         if isinstance(waiting, Ask):
             self._asked += 1
             task.number, task.repeats, task.give_up_at = self._asked, 0, self.now + waiting.patience_seconds
+            self._asking[task.number], task.asked = task, set()
             self._send(task, waiting)
-        elif isinstance(waiting, Sleep):
-            task.wake_at = self.now + waiting.seconds
+            return
+        if (token := _token(waiting)) is not None:
+            self._sleeping.setdefault(id(token), {})[task] = None
+        if isinstance(waiting, Sleep):
+            self._set_alarm(task, self.now + waiting.seconds)
         else:
-            task.wake_at = self.now if waiting.is_done else math.inf
+            self._set_alarm(task, self.now if waiting.is_done else math.inf)
+
+    def _set_alarm(self, task: Task, time: float) -> None:
+        task.wake_at = time
+        if time < math.inf:
+            self._timed[task] = None
+        else:
+            self._timed.pop(task, None)
+
+    def _stop_waiting(self, task: Task) -> None:
+        if isinstance(task.waiting, Ask):
+            self._asking.pop(task.number, None)
+        elif sleepers := self._sleeping.get(key := id(_token(task.waiting))):
+            sleepers.pop(task, None)
+            if not sleepers:
+                del self._sleeping[key]
+        task.waiting = None
 
     def _send(self, task: Task, ask: Ask) -> None:
         peer = ask.peer() if callable(ask.peer) else ask.peer
         if peer is None:
             delay = 0.01
         else:
+            task.asked.add(peer)
             self.outbox.append((peer, Envelope(task.number, ask.message)))
             delay = ask.repeat_seconds * min(1 << task.repeats, 8)
             task.repeats = min(task.repeats + 1, 3)
-        task.wake_at = min(self.now + delay, task.give_up_at)
+        self._set_alarm(task, min(self.now + delay, task.give_up_at))
 
     def _end(self, task: Task) -> None:
         if task.is_done:
             return
         task.is_done = True
-        self._tasks.remove(task)
-        for other in list(self._tasks):
-            if other.parent is task:
-                self.cancel(other)
-            elif other.waiting is task:
-                other.wake_at = self.now
+        self._stop_waiting(task)
+        self._timed.pop(task, None)
+        if task.parent:
+            task.parent.children.pop(task, None)
+        for child in list(task.children):
+            self.cancel(child)
+        self.wake(task)
+
+
+def _token(waiting: Ask | Sleep | Task | None) -> object:
+    """What wakes a task early."""
+    return waiting.until if isinstance(waiting, Sleep) else waiting

@@ -17,7 +17,9 @@ def aliased(address: str, aliases: Mapping[str, str]) -> str:
 
 
 def no_broker(address: str) -> str:
-    return f"no broker that admits this machine's key answers at {show(address)}"
+    return (
+        f"no broker answers at {show(address)}; is it running, and has this machine joined it with a token?"
+    )
 
 
 class Member(Core):

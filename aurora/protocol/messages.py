@@ -466,10 +466,10 @@ class WorkerAlive(Message):
 # What the holder of each key may ask for. A message's answer needs no permission.
 PERMITTED: dict[Role, frozenset[type]] = {
     Role.SERVICE: frozenset(
-        {FindMaster, Get, ProxyAlive, StoreAlive, Replicate, Relay, Survey}
+        {FindMaster, Get, Ping, ProxyAlive, StoreAlive, Replicate, Relay, Survey}
         | {Copy, Retain, Drop, Open, Steer, Assignment, Invite, Revoke, ListKeys, Forget}
     ),
-    Role.SUBMITTER: frozenset({FindMaster, Get, Put, Reserve, Submit, Watch, Remove, Survey}),
+    Role.SUBMITTER: frozenset({FindMaster, Get, Ping, Put, Reserve, Submit, Watch, Remove, Survey}),
     Role.CLIENT: frozenset(
         {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, Ping, WorkerAlive}
     ),

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from aurora.protocol.messages import PERMITTED, VERSION, Message, Put, Refused, Role
+from aurora.protocol.messages import PERMITTED, VERSION, Assignment, Message, Put, Refused, Role
 
 
 class Envelope(msgspec.Struct, array_like=True):
@@ -51,7 +51,11 @@ def decode(data: bytes | memoryview, role: Role | None = None) -> Envelope:
         raise Unacceptable(
             number, f"one side speaks protocol {VERSION} and the other {version}; upgrade the older"
         )
-    if role is not None:
+    if role is None:
+        # A server may be a push client, which must not make requests of whoever dials it.
+        if number > 0 or (number == 0 and not isinstance(message, Assignment | Refused)):
+            raise Unacceptable(0, f"a server may not send a {type(message).__name__}")
+    else:
         # Epoch 0 holds the package, which only a submitter writes; all others are the clients'.
         is_foreign = isinstance(message, Put) and (message.blob.lease.epoch == 0) != (role is Role.SUBMITTER)
         if number < 0 or is_foreign or type(message) not in PERMITTED[role]:

@@ -81,6 +81,9 @@ class Conductor(Run):
             self.entry.run, clients, wanted, package.units, package.needs.unit_bytes, not package.is_pinned
         )
 
+    def fits(self, rooms: dict[Slot, int]) -> bool:
+        return bool(placement.shifts(self.entry.package, rooms))
+
     def progress(self) -> tuple[float, int]:
         entry, epoch = self.entry, self.epoch
         if epoch:
@@ -125,6 +128,9 @@ class Conductor(Run):
                 epoch.began_at = core.now
                 self._schedule_cut(epoch)
             epoch.is_ending = epoch.is_ending or self._should_move(epoch)
+            if epoch.is_ending and self.keeper.is_full():
+                # It cannot be cut, and others are waiting for its cores.
+                return self._return_to_cut()
             yield Sleep(POLL_SECONDS, self)
 
     def _ask_stores(self, epoch: Epoch, messages: Sequence[Message]) -> Steps[list[Message | None]]:
@@ -162,9 +168,7 @@ class Conductor(Run):
                 sizes[slot.client] += count * package.needs.unit_bytes
             if shards is None or not stores:
                 self._waiting_for = "a message store" if shards else "its state store"
-            elif rooms and not leases:
-                self._waiting_for = f"clients whose Memory and Disk can hold its {package.units:,} units"
-            elif not rooms or not all(self.can_take(slot, sizes[slot.client]) for slot in rooms):
+            elif not leases or not all(self.can_take(slot, sizes[slot.client]) for slot in rooms):
                 self._waiting_for = self.lack_of_clients()
             elif len(rooms) < self._placement.wanted and term.core.now < enough_at:
                 self._waiting_for = f"{self._placement.wanted} cores"

@@ -31,8 +31,10 @@ class Attempt:
 class Dispatcher(Run):
     def __init__(self, term: Term, entry: Entry) -> None:
         super().__init__(term, entry)
-        done = {chunk.blob.number for chunk in term.ledger.chunks(entry)}
-        self._queue = deque(unit for unit in range(entry.package.units) if unit not in done)
+        done = {chunk.blob.number for chunk in term.ledger.chunks(entry, range(0) if entry.outcome else None)}
+        self._queue = deque(
+            unit for unit in range(0 if entry.outcome else entry.package.units) if unit not in done
+        )
         self._attempts: dict[Slot, Attempt] = {}
         self._numbers = itertools.count()
         self._failures: Counter[int] = Counter()
@@ -43,6 +45,9 @@ class Dispatcher(Run):
         package, left = self.entry.package, len(self._queue) + len(self._attempts)
         wanted = min(left, package.leases) if package.is_pinned else left
         return Claim(self.entry.run, clients, wanted, 0, package.needs.unit_bytes, False)
+
+    def fits(self, rooms: dict[Slot, int]) -> bool:
+        return True
 
     def progress(self) -> tuple[float, int]:
         return self.entry.chunks, self.entry.chunks
@@ -79,11 +84,13 @@ class Dispatcher(Run):
         first, *others = sorted(self._failed)
         if self._failed[first].fault:
             return self._failed[first]
-        more = ", ".join(map(str, others[:UNITS_NAMED])) + ", ..." * (len(others) > UNITS_NAMED)
-        rest = f"\nSo did {len(others):,} more: {more}" if others else ""
-        return Outcome(
-            error=f"unit {first} failed {MOST_ATTEMPTS} times; last, {self._failed[first].error}{rest}"
-        )
+        named = [first, *others][:UNITS_NAMED]
+        lines = [
+            f"unit {unit} failed {MOST_ATTEMPTS} times; last, {self._failed[unit].error}" for unit in named
+        ]
+        if len(self._failed) > UNITS_NAMED:
+            lines.append(f"So did {len(self._failed) - UNITS_NAMED:,} more.")
+        return Outcome(error="\n".join(lines))
 
     def on_report(self, report: TaskDone) -> Message:
         slot = self.holder(report.lease)

@@ -70,8 +70,8 @@ class Foreman:
             is_done |= client.has_met_run and (run is None or run.keeper.outcome is not None)
         is_idle = not any(slot.run for slot in client.slots)
         # A task that it has finished is credited once it is committed.
-        is_owed = any(
-            run.keeper.is_busy for run in self._runs.values() if is_done and run.entry.package.is_tasks
+        is_owed = is_done and any(
+            run.keeper.is_busy for run in self._runs.values() if run.entry.package.is_tasks
         )
         credits = None if alive.credited == client.credited else client.credits
         return Briefing(client.credited, credits, is_done and is_idle and not is_owed)
@@ -143,10 +143,25 @@ class Foreman:
                 unfit = run.unfit()
                 clients = [client for client in term.roster.clients.values() if client not in unfit]
                 claims.append(run.claim(clients if run.keeper.addresses() else []))
-            sharing.share(claims)
+            _divide(dict(zip(runs, claims, strict=True)))
             taken = {slot for claim in claims for slot in claim.rooms}
             for run, claim in zip(runs, claims, strict=True):
                 slots = [slot for client in claim.clients for slot in client.slots]
                 run.fair_share = max(len(claim.rooms) + len(set(slots) - taken), len(slots) // len(runs))
                 run.on_share(claim.rooms)
             yield Sleep(SHARE_SECONDS, term)
+
+
+def _divide(claims: dict[Run, sharing.Claim]) -> None:
+    """A run that needs more memory than its share gets it in its turn, or nothing."""
+    for run, claim in list(claims.items()):
+        if claim.unit_bytes:
+            sharing.share([claim])
+        run.is_cramped = bool(claim.rooms) and not run.fits(claim.rooms)
+        if run.is_cramped:
+            claims.pop(run).rooms = {}
+    while claims:
+        sharing.share(list(claims.values()))
+        if all(run.fits(claim.rooms) for run, claim in claims.items() if claim.rooms and claim.unit_bytes):
+            return
+        claims.popitem()[1].rooms = {}

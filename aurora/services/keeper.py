@@ -6,12 +6,13 @@ write, and only then are records published and older states freed.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from aurora.protocol.core import Ask, Sleep, Steps, log
 from aurora.protocol.messages import HEARTBEAT_SECONDS, SILENCE_SECONDS, Copy, Message, Ok, Refused, Retain
-from aurora.protocol.runs import Blob, Chunk, Outcome, Shard, shard_of
+from aurora.protocol.runs import Blob, Chunk, Shard, shard_of
 from aurora.services import storage
 from aurora.services.ledger import Entry
 from aurora.services.term import Term
@@ -34,13 +35,13 @@ class Keeper:
     def __init__(self, term: Term, entry: Entry, on_loss: Callable[[str], None]) -> None:
         self._term, self._entry, self._on_loss = term, entry, on_loss
         # What no failover can take back.
-        self.is_safe = False
-        self.chunks = 0
-        self.outcome: Outcome | None = None
+        # A run that was over when this master took office has nothing left to do.
+        self.is_safe, self.outcome = entry.outcome is not None, entry.outcome
+        self.chunks = entry.chunks if entry.outcome else 0
         self._commits: list[_Commit] = []
         # Whether any commit is still on its way.
         self.is_busy = False
-        self._is_changed = True
+        self._is_changed = entry.outcome is None
         self._settling_since = math.inf
         self._shunned_until: dict[str, float] = {}
         self._task = term.spawn(self._keep())
@@ -63,9 +64,15 @@ class Keeper:
         live = self._term.stores("state")
         return [live[name].address for name in self._entry.shards[0].stores if name in live]
 
+    def is_full(self) -> bool:
+        live = self._term.stores("state")
+        return any(live[name].is_full for name in self.homes() if name in live)
+
     def obstacle(self) -> str | None:
         live = self._term.stores("state")
         for name in self.homes():
+            if name not in live and not self._is_roster_complete():
+                return "its state store"
             if name not in live:
                 return f"its state store {name}; if that is gone for good, run `aurora forget {name}`"
             if live[name].is_full:
@@ -104,7 +111,7 @@ class Keeper:
         self._term.core.cancel(self._task)
 
     def _keep(self) -> Steps[None]:
-        term, entry = self._term, self._entry
+        entry = self._entry
         while True:
             self._promote()
             commits, self._commits, homes = self._commits, [], self.homes()
@@ -113,6 +120,8 @@ class Keeper:
             for shard in entry.shards:
                 own = [blob for blob in fresh if shard_of(blob, entry.shards) is shard]
                 is_safe &= yield from self._secure(shard, own)
+                if is_safe and self._needs_backup(shard):
+                    yield from self._recruit(shard, own)
             for commit in commits:
                 commit.then(is_safe and commit.homes == homes == self.homes())
             self.is_busy = bool(self._commits)
@@ -121,8 +130,11 @@ class Keeper:
                 yield from self._publish()
             self.is_safe |= self.addresses() is not None
             if not (self._commits or self._is_changed):
-                is_urgent = entry.outcome is None or not term.roster.is_complete(term.core.now)
-                yield Sleep(HEARTBEAT_SECONDS / 2 if is_urgent else 4 * HEARTBEAT_SECONDS, self)
+                # The master wakes it whenever the stores change.
+                is_resting = entry.outcome and self.is_safe and not self._shunned_until
+                yield Sleep(
+                    math.inf if is_resting else SHUN_SECONDS if entry.outcome else HEARTBEAT_SECONDS, self
+                )
 
     def _publish(self) -> Steps[None]:
         term, entry = self._term, self._entry
@@ -138,7 +150,7 @@ class Keeper:
 
     def _promote(self) -> None:
         live = self._term.stores("state")
-        for shard in self._entry.shards if self._term.roster.is_complete(self._term.core.now) else ():
+        for shard in self._entry.shards if self._is_roster_complete() else ():
             heir = next((name for name in shard.stores if name in live), shard.stores[0])
             if heir != shard.stores[0]:
                 log.info("Run %s: state store %s takes over from %s", self._entry.id, heir, shard.stores[0])
@@ -146,33 +158,46 @@ class Keeper:
                 self.save()
 
     def _secure(self, shard: Shard, fresh: list[Blob]) -> Steps[bool]:
-        """Copy new blobs to the shard's backups, and find it one if it has none."""
-        term, entry, now = self._term, self._entry, self._term.core.now
+        """Copy new blobs to the backups, and drop any that cannot take them. False if the source fails."""
         source = shard.stores[0]
         for name in shard.stores[1:] if fresh else ():
             answer = yield from self._copy(source, name, fresh)
-            if source not in term.stores("state") or (isinstance(answer, Refused) and not answer.for_now):
+            if source not in self._term.stores("state") or (
+                isinstance(answer, Refused) and not answer.for_now
+            ):
                 return False
             if not isinstance(answer, Ok) and name in shard.stores[1:]:
                 shard.stores.remove(name)
                 self.save()
+        return True
+
+    def _needs_backup(self, shard: Shard) -> bool:
+        live, (source, *backups) = self._term.stores("state"), shard.stores
+        if self._entry.outcome and shard is not self._entry.shards[0]:
+            return False
+        if backups and (any(name in live for name in backups) or not self._is_roster_complete()):
+            return False
+        return source in live and live[source].replication_seconds > 0 and len(live) > 1
+
+    def _recruit(self, shard: Shard, fresh: list[Blob]) -> Steps[None]:
+        term, entry, now = self._term, self._entry, self._term.core.now
         live = term.stores("state")
-        if source not in live or not live[source].replication_seconds or live.keys() & shard.stores[1:]:
-            return True
-        if entry.outcome and shard is not entry.shards[0]:
-            return True
-        if not (term.roster.is_complete(now) or len(shard.stores) == 1):
-            return True
         others = [store for name, store in live.items() if self._shunned_until.get(name, -math.inf) < now]
-        if backup := storage.backup_for(shard, others, term.reserved()):
+        # Adding up reservations costs time for each run, and matters only where there is a limit.
+        taken = (
+            term.reserved() if not entry.outcome or any(s.capacity_bytes for s in others) else Counter[str]()
+        )
+        if backup := storage.backup_for(shard, others, taken):
             entry.seats[backup.name] = backup.seat
             self.save()
             old = [blob for blob in term.ledger.blobs(entry) if shard_of(blob, entry.shards) is shard]
-            answer = yield from self._copy(source, backup.name, old + fresh)
+            answer = yield from self._copy(shard.stores[0], backup.name, old + fresh)
             if isinstance(answer, Ok) and backup.name in entry.seats:
                 shard.stores.append(backup.name)
                 self.save()
-        return True
+
+    def _is_roster_complete(self) -> bool:
+        return self._term.roster.is_complete(self._term.core.now)
 
     def _copy(self, source: str, target: str, blobs: list[Blob]) -> Steps[Message | None]:
         """The first answer that is not Ok, which is None if either store has died."""
@@ -184,7 +209,7 @@ class Keeper:
                 if live.keys() >= {source, target}:
                     request = Copy(live[source].address, blobs[first : first + BLOBS_AT_ONCE])
                     answer = yield Ask(live[target].address, request, patience_seconds=2 * HEARTBEAT_SECONDS)
-                elif term.roster.is_complete(term.core.now):
+                elif self._is_roster_complete():
                     return None
                 else:
                     yield Sleep(HEARTBEAT_SECONDS)

@@ -66,12 +66,13 @@ class Ledger:
         for store in entry.seats:
             self.note_garbage(entry.run, store)
 
-    def note_garbage(self, run: str, store: str) -> None:
+    def note_garbage(self, run: str, store: str, is_upload: bool = False) -> None:
         """Kept until the store has dropped the run, since it may be away for long."""
-        self._disk.put(f"drop/{store}/{run}", b"")
+        self._disk.put(f"drop/{store}/{run}", b"?" * is_upload)
 
-    def garbage(self, store: str) -> list[str]:
-        return [key.rpartition("/")[2] for key in self._disk.sizes(f"drop/{store}/")]
+    def garbage(self, store: str) -> dict[str, bool]:
+        """By run, whether it is an upload, which may yet be completed."""
+        return {key.rpartition("/")[2]: size > 0 for key, size in self._disk.sizes(f"drop/{store}/").items()}
 
     def forget_garbage(self, run: str, store: str) -> None:
         self._disk.delete(f"drop/{store}/{run}")

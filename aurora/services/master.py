@@ -77,11 +77,14 @@ class Master:
             yield from () if run.entry.outcome else run.entry.shards
 
     def _tidy(self) -> Steps[None]:
-        term = self.term
+        term, stores = self.term, None
         while True:
             yield Sleep(HEARTBEAT_SECONDS, self)
             self._uploads.expire()
-            garbage = [(store, term.ledger.garbage(name)) for name, store in term.stores("state").items()]
+            if stores != (stores := (term.stores("state").keys(), term.roster.is_complete(term.core.now))):
+                for each in self._runs.values():
+                    term.core.wake(each.keeper)
+            garbage = [(store, self._garbage(name)) for name, store in term.stores("state").items()]
             removed = list(self._removed)
             yield from term.settle()
             self._removed.update((run_id, True) for run_id in removed if run_id in self._removed)
@@ -90,6 +93,12 @@ class Master:
                     if not isinstance((yield Ask(store.address, Drop(run), patience_seconds=2.0)), Ok):
                         break
                     term.ledger.forget_garbage(run, store.name)
+
+    def _garbage(self, store: str) -> list[str]:
+        """Runs that were removed, and uploads that have been abandoned, even under an earlier master."""
+        found = self.term.ledger.garbage(store).items()
+        wanted = self._uploads.may_resume
+        return [run for run, is_upload in found if not (is_upload and (wanted(run) or run in self._runs))]
 
     def handle(self, message: Message, caller: Caller) -> Message | None:
         match message:
@@ -162,6 +171,8 @@ class Master:
             if isinstance(entry, Refused):
                 return entry
             self._removed.pop(run_id, None)
+            for store in entry.seats:
+                self.term.ledger.forget_garbage(entry.run, store)
             self.term.ledger.save(entry)
             self._begin(entry)
         return self._acknowledge(request.run)

@@ -155,17 +155,13 @@ class Leader:
 
     def _feed(self, name: str, standby: _Standby) -> Steps[str]:
         """Returns why it could not go on."""
-        after, room = None, float(BATCH_BYTES)
+        after = None
         while True:
-            items, size, changes = dict[str, bytes | None](), 0, self._changes
-            for key in sorted(standby.dirty):
-                if size < room:
-                    items[key] = value = self._replica.get(key)
-                    size += len(value or b"")
+            items, changes = self._batch(standby.dirty), self._changes
             standby.dirty -= items.keys()
             if is_whole := not standby.dirty:
-                # From now on it is waited for, and a commit must reach it in one piece.
-                standby.changes, room = min(standby.changes, changes), math.inf
+                # From now on it is waited for.
+                standby.changes = min(standby.changes, changes)
             position = (self.testament[0], next(self._batches))
             answer = yield from self._send(name, Replicate(self._replica.mark.origin, after, position, items))
             if not isinstance(answer, Ok):
@@ -180,6 +176,16 @@ class Leader:
                 yield Sleep(self._pause_seconds)
                 while not standby.dirty:
                     yield Sleep(math.inf, self)
+
+    def _batch(self, keys: set[str]) -> dict[str, bytes | None]:
+        """A run's entry goes before the rest of it goes, and comes after, so a batch may end anywhere."""
+        is_gone = {key: key not in self._replica.sizes(key) for key in keys if key.startswith("run/")}
+        items, size = dict[str, bytes | None](), 0
+        for key in sorted(keys, key=lambda key: (not is_gone.get(key), key in is_gone, key)):
+            if size < BATCH_BYTES:
+                items[key] = value = self._replica.get(key)
+                size += len(key) + len(value or b"")
+        return items
 
     def _send(self, name: str, changes: Replicate) -> Steps[Message | None]:
         """Through the broker, so that proxies need not reach each other; directly while it is away."""

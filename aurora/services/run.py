@@ -1,6 +1,8 @@
 """What the master does for any run, whether its units go in rounds or are separate tasks."""
 
+import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 from aurora.protocol.core import log
@@ -19,6 +21,17 @@ ASIDE_SECONDS, LONGEST_ASIDE_SECONDS = 5.0, 300.0
 TURN_SECONDS = 5.0
 
 
+@dataclass
+class Aside:
+    """A client that has let a run down."""
+
+    until: float = -math.inf
+    seconds: float = 0.0
+    reason: str = ""
+    # Otherwise it is only a suspect, which is better than nobody.
+    is_useless: bool = False
+
+
 class Run(ABC):
     def __init__(self, term: Term, entry: Entry) -> None:
         self.term, self.entry = term, entry
@@ -30,11 +43,16 @@ class Run(ABC):
         self.fair_share = 0
         self.usage = 0.0
         self.turn_seconds = TURN_SECONDS
-        # By client: until when, for how long, why, and whether it is of no use at all.
-        self._aside: dict[str, tuple[float, float, str, bool]] = {}
+        # Whether all the clients together could not hold it.
+        self.is_cramped = False
+        self._aside: dict[str, Aside] = {}
 
     @abstractmethod
     def claim(self, clients: list[Client]) -> Claim: ...
+
+    @abstractmethod
+    def fits(self, rooms: dict[Slot, int]) -> bool:
+        """Whether it could run on those cores alone."""
 
     @abstractmethod
     def progress(self) -> tuple[float, int]:
@@ -61,23 +79,26 @@ class Run(ABC):
         entry, now, clients = self.entry, self.term.core.now, self.term.roster.clients.values()
         reasons, suspects = dict[Client, str](), dict[Client, str]()
         for client in clients:
-            until, _, reason, is_useless = self._aside.get(client.name, (now, 0.0, "", False))
             if lack := matching.shortfall(entry.id, entry.package, client.profile):
                 reasons[client] = lack
             elif client.is_leaving:
                 reasons[client] = "is leaving"
-            elif now < until:
-                (reasons if is_useless else suspects)[client] = reason
-        # A suspect is better than nobody.
+            elif (aside := self._aside.get(client.name)) and now < aside.until:
+                (reasons if aside.is_useless else suspects)[client] = aside.reason
         return reasons | suspects if len(reasons) + len(suspects) < len(clients) else reasons
 
     def set_aside(self, client: Client, reason: str, is_useless: bool = False) -> None:
-        now, (until, last, *_) = self.term.core.now, self._aside.get(client.name, (0.0, 0.0))
-        seconds = last if now < until else min(max(2 * last, ASIDE_SECONDS), LONGEST_ASIDE_SECONDS)
-        self._aside[client.name] = now + seconds, seconds, reason, is_useless
+        now, last = self.term.core.now, self._aside.get(client.name, Aside())
+        seconds = min(
+            max(last.seconds * (1 if now < last.until else 2), ASIDE_SECONDS), LONGEST_ASIDE_SECONDS
+        )
+        self._aside[client.name] = Aside(now + seconds, seconds, reason, is_useless)
         self.term.reshare()
 
     def on_give_up(self, slot: Slot, report: GiveUp) -> None:
+        report.outcome = Outcome(
+            fault=report.outcome.fault, error=report.outcome.error or "a client gave it up"
+        )
         if report.blame == "attempt":
             self.on_lease_lost(slot, report.outcome)
         elif report.blame == "run" or (report.blame == "client" and self.entry.package.is_alone):
@@ -94,6 +115,8 @@ class Run(ABC):
 
     def lack_of_clients(self) -> str:
         clients = self.term.roster.clients
+        if self.is_cramped:
+            return f"clients whose Memory and Disk can hold its {self.entry.package.units:,} units"
         if len(self.unfit()) < len(clients):
             return "its turn on the clients"
         return "a client that qualifies" if clients else "a client"

@@ -35,6 +35,8 @@ def room_on(client: Client, unit_bytes: int) -> int:
 def share(claims: list[Claim]) -> None:
     """Answer the claims, which come in the order of their right to pick."""
     owners: dict[Slot, Claim] = {}
+    for claim in claims:
+        claim.rooms = {}
     spent: Counter[Client] = Counter()
     held = Counter(
         slot.run for client in {c for claim in claims for c in claim.clients} for slot in client.slots

@@ -39,9 +39,7 @@ def reserve(request: Reserve, stores: list[StoreAlive], taken: Counter[str]) -> 
         if not rooms or rooms[0] < request.package_bytes:
             continue
         rooms[0] -= request.package_bytes
-        fits = [request.units if each >= request.units * unit_bytes and each else 0 for each in rooms]
-        if unit_bytes:
-            fits = [int(max(min(each / unit_bytes, request.units), 0)) for each in rooms]
+        fits = [int(max(min(each / max(unit_bytes, 1), request.units), 0)) for each in rooms]
         if sum(fits) >= request.units:
             shards, end = list[Shard](), 0
             for store, count in zip(chosen, spread(request.units, fits), strict=True):

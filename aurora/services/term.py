@@ -1,6 +1,5 @@
 """What everything that a master does in one term has in common."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -29,15 +28,22 @@ class Term:
     shards: Callable[[], Iterable[Shard]]
     # The bytes that epochs may hold in each message store.
     message_bytes: Counter[str] = field(default_factory=Counter)
-    _tasks: list[Task] = field(default_factory=list)
+    _tasks: dict[Task, None] = field(default_factory=dict)
 
     def spawn(self, steps: Steps[None]) -> Task:
         """Start a task that ends with the term."""
-        self._tasks = [*itertools.filterfalse(lambda task: task.is_done, self._tasks), self.core.spawn(steps)]
-        return self._tasks[-1]
+
+        def tracked() -> Steps[None]:
+            try:
+                yield from steps
+            finally:
+                del self._tasks[task]
+
+        self._tasks[task := self.core.spawn(tracked())] = None
+        return task
 
     def close(self) -> None:
-        for task in self._tasks:
+        for task in list(self._tasks):
             self.core.cancel(task)
 
     def notify(self, store: Peer, message: Message) -> None:
