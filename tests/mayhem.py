@@ -59,8 +59,8 @@ class Relay(aurora.LP):
         self.tally("count", self.count)
 
 
-def relays(size, is_fickle):
-    return single(Relay, size, size=size, is_fickle=is_fickle)
+def relays(size, is_fickle, lookahead=1.0):
+    return single(Relay, size, lookahead, size=size, is_fickle=is_fickle)
 
 
 @functools.cache
@@ -198,7 +198,9 @@ class Mayhem:
             job = TaskRequest(Tasks(TASKS, None, [], [], {}), needs, None).standing_job()
         else:
             workers = rng.randint(2, 3)
-            job = check(relays(size, kind == "fickle"), UNTIL, workers=workers, needs=needs).job(2, workers)
+            sync, lookahead = rng.choice([("conservative", 1.0), ("optimistic", 0.0), ("auto", 0.3)])
+            model = relays(size, kind == "fickle", lookahead)
+            job = check(model, UNTIL, workers=workers, sync=sync, needs=needs).job(2, workers)
         time = 0.0
         for _ in range(rng.randint(2, 8)):
             time += rng.expovariate(1 / rng.choice([0.3, 2.0, 4.0]))
@@ -221,6 +223,7 @@ class Mayhem:
         again = Witness()
         grid.wait(grid.begin(grid.submitter.follow("run", again, lambda _: None)))
         assert (again.chunks, again.finals) == (witness.chunks, witness.finals), "published results changed"
+        self.seen.update({name: stats[name] > 0 for name in ("rollbacks", "cascades")})
         self.seen.update({kind: 1, "replays": stats["replays"] > 0, "failovers": len(self.terms) > 2})
         return self.seen
 

@@ -22,7 +22,20 @@ def test_no_series_of_faults_changes_the_answer(first):
     faults = ("crash", "torn write", "pause", "partition", "one way", "worker", "leave")
     roles = ("broker", "proxy", "states", "messages", "client", "submitter")
     assert (
-        min(seen[each] for each in (*faults, *roles, "steady", "fickle", "tasks", "replays", "failovers"))
+        min(
+            seen[each]
+            for each in (
+                *faults,
+                *roles,
+                "steady",
+                "fickle",
+                "tasks",
+                "replays",
+                "failovers",
+                "rollbacks",
+                "cascades",
+            )
+        )
         >= 3
     )
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import reference
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import answer, rows
 from simulated import Grid
@@ -161,12 +161,13 @@ def compare(seed, seen):
     units, unit_of = np.unique(rng.choices(range(6), k=len(lps)), return_inverse=True)
     partition = Partition(len(units), unit_of.astype(np.int32))
     weather = Weather(rng.choice([0.001, 0.03, 0.1]), rng.choice([0.0, 0.03]), rng.choice([0.0, 0.1]))
+    sync = rng.choice(["conservative", "optimistic", "optimistic", "auto"])
 
     def on_the_grid():
         grid = Grid(clients, seed, weather)
         if rng.random() < 0.3:
             grid.simulator.after(rng.uniform(0, 200) * weather.delay_seconds, grid.children["client0"].crash)
-        return grid.run(model, until=until, workers=clients, partition=partition)
+        return grid.run(model, until=until, workers=clients, partition=partition, sync=sync)
 
     def alone():
         return aurora.run(model, until, workers=0)
@@ -186,6 +187,8 @@ def compare(seed, seen):
     assert answer(result) == answer(alone())
     stats = result.stats
     seen["cuts"] += stats["cuts"] > 0
+    seen["rollbacks"] += stats["rollbacks"] > 0
+    seen["cascades"] += stats["cascades"] > 0
     seen["lost leases"] += stats["leases_lost"] > 0
     seen["overshot stops"] += stats["replays"] > stats["leases_lost"]
 
@@ -196,9 +199,11 @@ def test_any_grid_gives_the_naive_simulators_answer(monkeypatch):
     seen = Counter()
 
     @given(st.integers(0, 2**32))
+    @settings(max_examples=2 * settings().max_examples)
     def check(seed):
         compare(seed, seen)
 
     check()
     # The drawn cases must keep reaching the hard paths.
-    assert min(seen[path] for path in ("errors", "cuts", "lost leases", "overshot stops")) >= 5, seen
+    paths = ("errors", "cuts", "lost leases", "overshot stops", "rollbacks", "cascades")
+    assert min(seen[path] for path in paths) >= 5, seen

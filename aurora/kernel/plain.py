@@ -51,7 +51,6 @@ class PlainPopulation(Population):
         # What the core's entries point at.
         self._kept: list[Any] = []
         self._pickler = _StatePickler(program.constants)
-        self._is_plainly_kept = sort.spec.cls.__getstate__ is object.__getstate__
 
     def fill(self) -> None:
         thaw = self.program.constants.thaw
@@ -127,10 +126,11 @@ class PlainPopulation(Population):
         return unpickler.load()
 
     def keep(self, index: int) -> tuple[Any, int]:
-        state = vars(self.objects[index])
-        if self._is_plainly_kept and _IMMUTABLE.issuperset(map(type, state.values())):
+        lp = self.objects[index]
+        state = vars(lp)
+        if state_of(lp) is state and _IMMUTABLE.issuperset(map(type, state.values())):
             return state.copy(), 100 + 50 * len(state)
-        data = self._pickle([self.objects[index]])
+        data = self._pickle([lp])
         return data, 100 + len(data)
 
     def revert(self, index: int, kept: Any) -> None:

@@ -48,6 +48,7 @@ SILENCE_SECONDS = MISSED_BEATS * HEARTBEAT_SECONDS
 Serial = tuple[Annotated[int, msgspec.Meta(ge=0, le=2**29)], Count]
 # A host and a port, and then the server's key unless it is the broker's.
 Address = Annotated[str, msgspec.Meta(pattern=r"^(tcp://)?[\w.-]{1,253}(:\d{1,5})?(#[!-~]{40})?\Z")]
+State = Literal["waiting", "running", "finished", "failed"]
 Key = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
 
 
@@ -252,7 +253,7 @@ class Standing(msgspec.Struct):
     """Where a run stands."""
 
     id: str
-    state: Literal["waiting", "running", "finished", "failed"]
+    state: State
     waiting_for: str | None
     # Why clients cannot take it, by name.
     unfit: dict[str, str]
@@ -480,10 +481,10 @@ class WorkerAlive(Message):
 # What the holder of each key may ask for. A message's answer needs no permission.
 PERMITTED: dict[Role, frozenset[type]] = {
     Role.SERVICE: frozenset(
-        {FindMaster, Get, ProxyAlive, StoreAlive, Replicate, Relay, Survey}
+        {FindMaster, Get, Ping, ProxyAlive, StoreAlive, Replicate, Relay, Survey}
         | {Copy, Retain, Drop, Open, Steer, Assignment, Invite, Revoke, ListKeys, Forget}
     ),
-    Role.SUBMITTER: frozenset({FindMaster, Get, Put, Reserve, Submit, Watch, Remove, Survey}),
+    Role.SUBMITTER: frozenset({FindMaster, Get, Ping, Put, Reserve, Submit, Watch, Remove, Survey}),
     Role.CLIENT: frozenset(
         {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, Ping, WorkerAlive}
     ),

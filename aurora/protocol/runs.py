@@ -186,10 +186,10 @@ class Totals(msgspec.Struct):
 class Gamble(msgspec.Struct, frozen=True, array_like=True):
     """How speculation has gone, in handlers run."""
 
-    executed: Size = 0
-    undone: Size = 0
+    executed: Count = 0
+    undone: Count = 0
     # Rollbacks that another LP's rollback caused.
-    cascades: Size = 0
+    cascades: Count = 0
     # Whether any are neither committed nor undone, and whether the log has no room for more.
     is_ahead: bool = False
     is_full: bool = False

@@ -101,6 +101,9 @@ class Conductor(Run):
     def _is_careful(self) -> bool:
         return self._careful_until > -math.inf
 
+    def fits(self, rooms: dict[Slot, int]) -> bool:
+        return bool(placement.shifts(self.entry.package, rooms))
+
     def progress(self) -> tuple[float, int]:
         entry, epoch = self.entry, self.epoch
         if epoch:
@@ -154,6 +157,9 @@ class Conductor(Run):
                 epoch.began_at = core.now
                 self._schedule_cut(epoch)
             epoch.is_ending = epoch.is_ending or self._should_move(epoch)
+            if epoch.is_ending and self.keeper.is_full():
+                # It cannot be cut, and others are waiting for its cores.
+                return self._return_to_cut()
             yield Sleep(POLL_SECONDS, self)
 
     def _take_care(self, until: float) -> None:
@@ -166,7 +172,8 @@ class Conductor(Run):
             return super().on_give_up(slot, report)
         self._sync = self._placement.sync = "conservative"
         self.note = f"it cannot run optimistically, since {report.outcome.error}; `aurora check` can say why"
-        self._take_care(math.inf)
+        if not self.entry.package.lookahead:
+            self._take_care(math.inf)
         return self._return_to_cut()
 
     def _ask_stores(self, epoch: Epoch, messages: Sequence[Message]) -> Steps[list[Message | None]]:
@@ -204,9 +211,7 @@ class Conductor(Run):
                 sizes[slot.client] += count * package.needs.unit_bytes
             if shards is None or not stores:
                 self._waiting_for = "a message store" if shards else "its state store"
-            elif rooms and not leases:
-                self._waiting_for = f"clients whose Memory and Disk can hold its {package.units:,} units"
-            elif not rooms or not all(self.can_take(slot, sizes[slot.client]) for slot in rooms):
+            elif not leases or not all(self.can_take(slot, sizes[slot.client]) for slot in rooms):
                 self._waiting_for = self.lack_of_clients()
             elif len(rooms) < self._placement.wanted and term.core.now < enough_at:
                 self._waiting_for = f"{self._placement.wanted} cores"

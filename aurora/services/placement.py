@@ -63,8 +63,8 @@ def complaint(package: Package, pace: Pace, leases: int) -> str | None:
     if leases == 1 or pace.seconds < MEASURE_SECONDS or pace.slowest_seconds > pace.seconds / 4:
         return None
     return (
-        f"its lookahead of {package.lookahead:g} lets it run only {pace.events / pace.rounds:,.1f} events between "
-        'exchanges, so it is mostly waiting; sync="auto" or "optimistic", or one worker, would be faster'
+        f"its lookahead of {package.lookahead:g} lets it run only {pace.events / pace.rounds:,.1f} events "
+        'between exchanges, so it is mostly waiting; sync="auto", or one worker, would be faster'
     )
 
 

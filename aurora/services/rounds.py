@@ -2,8 +2,6 @@
 
 import math
 
-import msgspec
-
 from aurora.protocol.messages import Exchange, Open, Pace, Step, Window
 from aurora.protocol.runs import INSTANT_END, NEVER, Failure, Gamble, Moment
 from aurora.services import horizons
@@ -64,8 +62,9 @@ class Rounds:
         pace.time = max([post.reached for post in posts])
         pace.events = sum([post.events for post in posts])
         if any(post.gamble.executed for post in posts):
-            counts = (msgspec.structs.astuple(post.gamble)[:3] for post in posts)
-            pace.gamble = Gamble(*(min(sum(each), 2**42) for each in zip(*counts, strict=True)))
+            counts = [(post.gamble.executed, post.gamble.undone, post.gamble.cascades) for post in posts]
+            executed, undone, cascades = (min(sum(each), 2**52) for each in zip(*counts, strict=True))
+            pace.gamble = Gamble(executed, undone, cascades)
 
     def _decide(self, posts: list[Exchange], nexts: list[Moment]) -> tuple[Step, list[Moment]]:
         earliest, reached, until = min(nexts), self.pace.time, self.plan.until
