@@ -99,7 +99,7 @@ def test_a_full_log_stops_speculation_but_not_the_run(monkeypatch):
     assert engine.gamble.is_full
     assert engine.gamble.executed < 10
     monkeypatch.setattr("aurora.kernel.speculation.MOST_LOG_BYTES", 0)
-    result = Grid(2, weather=Weather(0.001)).run(town(), "run", workers=2, sync="optimistic", until=8.0)
+    result = Grid(2, weather=Weather(0.001)).run(town(), workers=2, sync="optimistic", until=8.0)
     assert result.digest == aurora.run(town(), 8.0, workers=0).digest
 
 
@@ -223,4 +223,4 @@ def test_auto_keeps_whichever_way_it_measures_to_be_faster(cautious, bold):
             pace, [Exchange(None, 0, NEVER, {}, False, 0, 0, 0, 0, None, False, Gamble())], 0.0, number / 100
         )
         rounds_on += optimism.is_on
-    assert rounds_on / 3000 == pytest.approx(bold > cautious, abs=0.05)
+    assert rounds_on / 3000 == pytest.approx(int(bold > cautious), abs=0.05)

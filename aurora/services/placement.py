@@ -60,7 +60,7 @@ def windows(elapsed: float, lookahead: float, events: int) -> float:
 
 def complaint(package: Package, pace: Pace, leases: int) -> str | None:
     """Why a conservative run is slow, if that is because its windows are nearly empty."""
-    if leases == 1 or pace.seconds < MEASURE_SECONDS or pace.slowest_seconds > pace.seconds / 4:
+    if leases == 1 or pace.seconds < MEASURE_SECONDS or pace.slowest_seconds > pace.seconds / 2:
         return None
     return (
         f"its lookahead of {package.lookahead:g} lets it run only {pace.events / pace.rounds:,.1f} events "
