@@ -1,4 +1,4 @@
-"""What fault tolerance costs a healthy run: compiled PHOLD with more and more of it. Prints a Markdown table."""
+"""What fault tolerance costs a healthy run of compiled PHOLD. Prints a Markdown table."""
 
 import contextlib
 import os
