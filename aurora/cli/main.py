@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from aurora.cli import daemons, operating, packages, settings
+from aurora.cli import checking, daemons, operating, packages, settings
 from aurora.cli.terminal import (
     ConfigOption,
     GridOption,
@@ -51,16 +51,18 @@ class Sample(StrEnum):
     QUEUE = "Queue"
     PHOLD = "PHOLD"
     EPIDEMIC = "Epidemic"
+    CHEMISTRY = "Chemistry"
+    PCS = "PCS"
     TEST = "TestSimPkg"
     PI = "Pi"
 
 
-def _load(source: Path) -> packages.Package:
+def _find(source: Path) -> Path:
     sample = SAMPLES / "simpkgs" / source
     if not source.exists() and len(source.parts) == 1 and sample.is_file():
         typer.echo(f"There is no {source} here, so this is the sample {sample}.", err=True)
-        source = sample
-    return packages.load(source)
+        return sample
+    return source
 
 
 def _arguments(package: packages.Package, plain: bool, **options: Any) -> dict[str, Any]:
@@ -95,7 +97,7 @@ def run(
 ) -> None:
     """Run a package on this machine, or on a standing grid."""
     with command():
-        package = _load(source)
+        package = packages.load(_find(source))
         folder = Path(out or package.arguments.get("out") or free_folder(package.name))
         if config and (grid or not package.tasks):
             raise ValueError("-c is for a task-parallel package that runs on this machine")
@@ -109,6 +111,20 @@ def run(
                 package, plain, until=until, seed=seed, workers=workers, units=units, grid=grid
             )
             show_result(running.run_with(package.needs, given | {"out": folder, "progress": True}), folder)
+
+
+@app.command()
+def check(
+    source: Source = Path(),
+    until: Annotated[
+        float | None, typer.Option(help="Check up to this simulated time. Default: a brief span.")
+    ] = None,
+    seed: Seed = None,
+) -> None:
+    """Run a model briefly in several ways, say where they differ, and forecast what workers would gain."""
+    with command():
+        if not checking.check(_find(source), until, seed):
+            raise typer.Exit(1)
 
 
 @simpkg_upload.command(epilog=simpkg_upload.info.epilog)
@@ -125,7 +141,7 @@ def upload(
 ) -> None:
     """Give a package to a standing grid, which runs it as soon as it has a client."""
     with command():
-        package = _load(source)
+        package = packages.load(_find(source))
         run_id = run_id or package.id
         broker = package.broker if package.broker and not (grid or config) else broker_of(grid, config)
         if package.tasks:
