@@ -160,10 +160,9 @@ class Loop:
             frame = self._server.recv(copy=False)
         try:
             # Asked anew for each message, since a key may be revoked while it is connected.
-            role = self._role_of(core, str(frame.get("User-Id")))
+            if (role := self._role_of(core, str(frame.get("User-Id")))) is None:
+                raise wire.Unacceptable(wire.head(frame.buffer)[1], "this key has been revoked")
             envelope = wire.decode(frame.buffer, role)
-            if role is None:
-                raise wire.Unacceptable(envelope.number, "this key has been revoked")
         except wire.Unacceptable as error:
             self._send(peer, error.answer)
         else:

@@ -36,15 +36,20 @@ def encode(envelope: Envelope) -> bytes:
     return _encode((VERSION, envelope.number, envelope.message))
 
 
+def head(data: bytes | memoryview) -> tuple[int, int]:
+    """A message's version and number, as far as they can be read."""
+    try:
+        return _decode_head(data)[:2]
+    except (msgspec.DecodeError, RecursionError):
+        return VERSION, 0
+
+
 def decode(data: bytes | memoryview, role: Role | None = None) -> Envelope:
     """Read a message from a caller with that role, or from a server that this process has called."""
     try:
         version, number, message = _decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        try:
-            version, number, _ = _decode_head(data)
-        except (msgspec.DecodeError, RecursionError):
-            version, number = VERSION, 0
+        version, number = head(data)
         if version == VERSION:
             raise Unacceptable(number, f"malformed message: {error!s:.200}") from None
     if version != VERSION:
