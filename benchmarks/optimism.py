@@ -15,7 +15,7 @@ REPEATS = 3
 # Cut in two, a torus of this side has one in a hundred of its links between the halves.
 SIDE = 100
 # About a microsecond.
-SPINS = 550
+SPINS = 620
 
 
 @aurora.compiled

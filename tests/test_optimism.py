@@ -147,8 +147,8 @@ def settled_window(undone_share, is_full=False):
 
 
 def test_the_window_adapts_to_rollbacks_and_to_memory():
-    assert 0.03 < settled_window(lambda window: min(window, 1)) < 0.3
-    assert 3 < settled_window(lambda window: min(window / 100, 1)) < 30
+    assert 0.02 < settled_window(lambda window: min(window, 1)) < 0.04
+    assert 2 < settled_window(lambda window: min(window / 100, 1)) < 4
     assert settled_window(lambda window: 0, is_full=True) < 1e-3
 
 

@@ -22,12 +22,14 @@ class Exchanger:
     def exchange(self, work: Work, seconds: float, is_leaving: bool) -> Steps[Window]:
         """Large blocks take more than one round. A refusal means that the epoch is over, and gives HALT."""
         size, sent, outputs, failure = self._size, 0, work.take_outputs(), failure_of(work)
+        # Read along with the outputs, since the work may go on meanwhile.
+        earliest, gamble = NEVER if failure else work.next_moment(), work.gamble
         pieces: dict[int, list[memoryview]] = {}
         while True:
             post = Exchange(
                 self._lease,
                 self._round,
-                NEVER if failure else work.next_moment(),
+                earliest,
                 {
                     to: (first, memoryview(block)[sent : sent + size])
                     for to, (first, block) in outputs.items()
@@ -39,7 +41,7 @@ class Exchanger:
                 seconds,
                 failure,
                 is_leaving,
-                work.gamble,
+                gamble,
             )
             if len(self._stores) == 1:
                 window = yield Ask(self._stores[0], post)

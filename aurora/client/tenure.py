@@ -1,6 +1,7 @@
 """One lease, from its cut to its end: rounds with the message stores, and uploads to the state stores."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from aurora.kernel.work import Work
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, insist
 from aurora.protocol.messages import CutSaved, Step, Window
-from aurora.protocol.runs import Blob, Chunk, Lease, LeaseId, Rota, Totals, shard_of
+from aurora.protocol.runs import INSTANT_END, Blob, Chunk, Lease, LeaseId, Moment, Rota, Totals, shard_of
 
 T = TypeVar("T")
 
@@ -21,6 +22,8 @@ CHUNK_BYTES = 8 << 20
 UPLOAD_BYTES_PER_SECOND, UPLOAD_SECONDS = 300e6, 200e-6
 # A shift is slow to bring into memory, so it computes for longer once it is there.
 SHIFT_SECONDS = 2.0
+# This share of an optimistic window's new ground is run during the exchange, which then costs no time.
+OVERLAP = 0.25
 
 
 def fetch(core: Core, lease: Lease, blob: Blob) -> Steps[bytes]:
@@ -58,6 +61,9 @@ class Tenure:
         self._meter, self._turnstile = meter, turnstile
         self._budget = Budget()
         self._compute_seconds = 0.0
+        # The end of the last optimistic window, and the rest of the present one.
+        self._venture = math.inf
+        self._rest: Callable[[int], bool] | None = None
         # The cut that is being worked towards, and the records that it will publish.
         self._cut = 1
         self._chunks: list[Chunk] = []
@@ -68,9 +74,11 @@ class Tenure:
         exchanger, meter, steps = Exchanger(self._core, self._id, self._rota), self._meter, self._begin()
         while (yield from self._turnstile.through(steps) if self._turnstile else steps):
             meter.switch(EXCHANGING)
-            steps = self._act(
-                (yield from exchanger.exchange(self._work, self._compute_seconds, meter.is_spent))
-            )
+            seconds, self._compute_seconds = self._compute_seconds, 0.0
+            overlap = self._core.spawn(self._overlap(self._rest), is_child=True) if self._rest else None
+            window = yield from exchanger.exchange(self._work, seconds, meter.is_spent)
+            self._core.cancel(overlap)
+            self._rest, steps = None, self._act(window)
 
     def _begin(self) -> Steps[bool]:
         rota = self._rota
@@ -98,27 +106,46 @@ class Tenure:
         if self._upload and (self._turnstile or not goes_on):
             yield self._upload
         if step is Step.RETREAT:
-            self._compute_seconds = 0.0
             work.retreat(window.gvt)
+        elif step is Step.SPECULATE:
+            yield from self._speculate(window.gvt, window.horizon)
         elif goes_on:
-            run = functools.partial(work.speculate, window.gvt) if step is Step.SPECULATE else work.advance
-            yield from self._advance(functools.partial(run, window.horizon))
+            yield from self._advance(functools.partial(work.advance, window.horizon))
         return goes_on
 
-    def _advance(self, run: Callable[[int], bool]) -> Steps[None]:
-        core, work, self._compute_seconds = self._core, self._work, 0.0
+    def _speculate(self, gvt: Moment, horizon: Moment) -> Steps[None]:
+        ground, self._venture = horizon[0] - max(self._venture, gvt[0]), horizon[0]
+        pause = (
+            max((horizon[0] - OVERLAP * ground, 0), (gvt[0], INSTANT_END))
+            if 0 < ground < math.inf
+            else horizon
+        )
+        is_done = yield from self._advance(functools.partial(self._work.speculate, gvt, min(pause, horizon)))
+        # The message store must know that it is ahead.
+        if is_done and pause < horizon and self._work.gamble.is_ahead:
+            self._rest = functools.partial(self._work.speculate, gvt, horizon)
+
+    def _overlap(self, rest: Callable[[int], bool]) -> Steps[None]:
+        # The post goes first.
+        yield Sleep(0)
+        yield from self._stretch(rest)
+
+    def _stretch(self, run: Callable[[int], bool]) -> Steps[bool]:
+        began_at = self._core.now
         self._meter.switch(COMPUTING)
-        while True:
-            began_at = core.now
-            is_done = run(self._budget.handlers)
-            yield Sleep(0)
-            self._budget.learn(core.now - began_at, not is_done)
-            self._compute_seconds += core.now - began_at
-            is_long = self._compute_seconds > SHIFT_SECONDS or work.record_bytes > CHUNK_BYTES
-            if is_done or is_long or not self._turnstile:
+        is_done = run(self._budget.handlers)
+        yield Sleep(0)
+        self._budget.learn(self._core.now - began_at, not is_done)
+        self._compute_seconds += self._core.now - began_at
+        return is_done
+
+    def _advance(self, run: Callable[[int], bool]) -> Steps[bool]:
+        while not (is_done := (yield from self._stretch(run))) and self._turnstile:
+            if self._compute_seconds > SHIFT_SECONDS or self._work.record_bytes > CHUNK_BYTES:
                 break
         if self._id == self._lease.id:
             self._meter.count_window()
+        return is_done
 
     def _complete(self, hook: Callable[[int], bool]) -> Steps[None]:
         self._meter.switch(COMPUTING)

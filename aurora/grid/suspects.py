@@ -1,5 +1,6 @@
 """What in a model's code could give it more than one history, and which of it the evidence points to."""
 
+import builtins
 import contextlib
 import dis
 import inspect
@@ -89,7 +90,7 @@ def _uses(function: FunctionType) -> Iterator[tuple[str, object]]:
             place = f"at {Path(code.co_filename).name}:{step.positions and step.positions.lineno}"
             if step.opname == "LOAD_GLOBAL":
                 name = step.argval
-                value = function.__globals__.get(name, function.__builtins__.get(name))
+                value = function.__globals__.get(name, vars(builtins).get(name))
             elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and inspect.ismodule(value):
                 name, value = f"{name}.{step.argval}", getattr(value, step.argval, None)
             elif step.opname == "BUILD_SET" or isinstance(step.argval, frozenset):

@@ -33,6 +33,7 @@ DONE, SPENT, FAILED, NEEDS_HANDLER, NEEDS_TRACE, FULL = range(6)
 # Whether what a handler does takes effect, is logged so that it can be undone, or only repeats the log.
 DIRECT, LOGGING, REPLAYING = range(3)
 UNDECIDED, COMMITTED, UNDONE = range(3)
+PAGE_DEEDS = 64
 # How a plain payload is rebuilt from its words.
 MAKE_NONE, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_TUPLE, MAKE_BYTES = range(6)
 # A payload with more numbers or deeper nesting is pickled, and then only plain classes can read it.
@@ -246,12 +247,21 @@ class Deed(Struct):
     own_events: int
 
 
+class Page(Struct):
+    """Bounds on the undecided deeds among a run of them, so that a commit can pass over it."""
+
+    earliest: float
+    anchor: int
+
+
 class Past(Struct):
     """An LP's latest deed, the earliest that has just been undone, and its retracted events' count."""
 
     last: int
     undone_from: int
     retracted: int
+    # No deed of its is later, which saves looking at the latest.
+    time: float
 
 
 class Keeping(Struct):
@@ -271,6 +281,7 @@ class Log(Struct):
     # Numbers and offsets keep counting when the front of these is cut off, at their bases.
     deeds: Annotated[Buffer, INLINE]
     notes: Annotated[Buffer, INLINE]
+    pages: Annotated[Buffer, INLINE]
     deeds_base: int
     notes_base: int
     # Deeds: the first kept, the first that must be, the first of this round, and the next.
@@ -418,6 +429,7 @@ class Python(Struct):
 BUFFER_SIZE = size_of(Buffer)
 CELL_SIZE = size_of(Cell)
 DEED_SIZE = size_of(Deed)
+PAGE_SIZE = size_of(Page)
 EVENT_SIZE = size_of(Event)
 HEADER_SIZE = size_of(Header)
 RING_SIZE = size_of(Ring)

@@ -123,5 +123,5 @@ class Speculation:
         log = self._log
         log.needed = log.count
         self._core.trim(self._at)
-        for buffer in (log.deeds, log.notes, log.retractions, log.unwound, log.replays):
+        for buffer in (log.deeds, log.notes, log.pages, log.retractions, log.unwound, log.replays):
             self._core.release(ctypes.addressof(buffer))

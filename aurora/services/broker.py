@@ -70,7 +70,9 @@ class Broker(Core):
         self._last_heard_at = self.now
         match message:
             case FindMaster(edition):
-                return self._master(edition) or Refused("no proxy has joined the broker", for_now=True)
+                # Until a master has heard that it is one, it may not know whom to admit.
+                master = self._master(edition) if self._office and self._office.testament[0] else None
+                return master or Refused("no proxy has joined the broker", for_now=True)
             case ProxyAlive():
                 return self._hear(message)
             case Relay(standby) if standby in self._heard:

@@ -7,7 +7,9 @@ from aurora.protocol.runs import Sync
 
 # The window follows the costs of about this many rounds.
 MEMORY_ROUNDS = 8
-WIDER, NARROWER = 1.1, 0.85
+# Undoing grows steeply with the window, so the best one undoes less than it waits. Its effect also shows
+# late, so the window changes by at most this share in a round.
+UNDOING_PER_WAITING, GAIN = 0.3, 0.06
 # Under "auto", each way is timed for this long, and the slower is left alone for longer and longer.
 TRIAL_SECONDS, FIRST_REST_SECONDS = 0.15, 3.0
 # Conservative rounds that compute for less of their time than this leave optimism something to gain.
@@ -15,7 +17,7 @@ BUSY_SHARE = 0.6
 
 
 class Optimism:
-    """A wider window needs fewer rounds, and has more undone. It settles where the two cost the same."""
+    """A wider window needs fewer rounds, and has more undone. It settles where the two balance."""
 
     def __init__(self, sync: Sync, lookahead: float) -> None:
         self.is_on = sync == "optimistic" or (sync == "auto" and lookahead == 0)
@@ -36,18 +38,25 @@ class Optimism:
             wasted = slowest * min(undone / max(executed, 1), 1.0)
             self._wasted_seconds += (wasted - self._wasted_seconds) / MEMORY_ROUNDS
             self._waiting_seconds += (now - last[0] - slowest - self._waiting_seconds) / MEMORY_ROUNDS
-            self._adapt(posts, gvt - last[1], pace.venture)
+            self._adapt(posts, gvt - last[1], pace.venture, slowest)
         if self._is_free:
             self._compare(pace, now)
 
-    def _adapt(self, posts: list[Exchange], stride: float, venture: float | None) -> None:
+    def _adapt(self, posts: list[Exchange], stride: float, venture: float | None, slowest: float) -> None:
+        wasted, allowed = self._wasted_seconds, UNDOING_PER_WAITING * max(self._waiting_seconds, 1e-9)
+        balance = (allowed - wasted) / (allowed + wasted)
         if self.window == 0:
             self.window = max(stride, 0.0)
-        elif any(post.gamble.is_full for post in posts) or self._wasted_seconds > self._waiting_seconds:
-            self.window *= NARROWER
-        elif venture is not None and any(venture < post.next[0] < math.inf for post in posts):
-            # Some lease has stopped at the window's end, with more that it could have done.
-            self.window *= 2 if self._wasted_seconds < self._waiting_seconds / 16 else WIDER
+        elif any(post.gamble.is_full for post in posts):
+            self.window *= 1 - 4 * GAIN
+        elif balance < 0:
+            self.window *= 1 + GAIN * balance
+        elif venture is not None and any(
+            venture - self.window / 2 < post.next[0] < math.inf for post in posts
+        ):
+            # Some lease has got near the window's end, with more that it could have done.
+            is_far_off = balance > 0.9 and slowest < self._waiting_seconds
+            self.window *= 1.5 if is_far_off else 1 + GAIN * balance
 
     def _compare(self, pace: Pace, now: float) -> None:
         began_at, events, slowest = self._mark = self._mark or (now, pace.events, pace.slowest_seconds)

@@ -15,7 +15,7 @@ WORTHWHILE = 1.2
 IMBALANCE = 1.15
 MEASURE_SECONDS = 0.5
 # Under optimism, a round gets about this many events through each LP, and this much work is done twice.
-ROUND_DEPTH, REWORK = 0.1, 1.15
+ROUND_DEPTH, REWORK = 0.5, 1.15
 MOST_SHIFTS = 128
 
 

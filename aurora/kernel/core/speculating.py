@@ -1,26 +1,16 @@
-"""Running events ahead of GVT, and committing them once it has passed."""
+"""Running events ahead of GVT."""
 
 from aurora.kernel.core.calendar import pop
-from aurora.kernel.core.effects import LEVELLED, RECORDED, TALLIED
+from aurora.kernel.core.committing import note_deed
 from aurora.kernel.core.keeping import keep_state, keeping_of
 from aurora.kernel.core.language import address, export, inline, native
-from aurora.kernel.core.machine import (
-    INFINITY,
-    as_words,
-    call_pointer,
-    extend,
-    from_bits,
-    memcpy,
-    memmove,
-)
-from aurora.kernel.core.observing import level, room_for_row, tally
+from aurora.kernel.core.machine import call_pointer, extend, prefetch
 from aurora.kernel.core.order import before
 from aurora.kernel.core.pending import annihilate, is_cancelled
 from aurora.kernel.core.running import due_event, enter, is_unprepared, review, sign, take
 from aurora.kernel.core.transfer import free_payload
-from aurora.kernel.core.undoing import deed_at, note_at, settle_rollbacks, unwind
+from aurora.kernel.core.undoing import deed_at, settle_rollbacks, unwind
 from aurora.kernel.layout import (
-    COMMITTED,
     DEED_SIZE,
     DONE,
     FAILED,
@@ -30,7 +20,6 @@ from aurora.kernel.layout import (
     RUNNING,
     SPENT,
     UNDECIDED,
-    UNDONE,
     Deed,
     Event,
     Kernel,
@@ -60,7 +49,8 @@ def begin_deed(kernel: Kernel) -> bool:
     deed.previous, deed.anchor, deed.state, deed.is_skipped = past.last, anchor, UNDECIDED, 0
     deed.events = deed.own_events = 0
     deed.start, deed.effects = start, log.notes_base + log.notes.size
-    deed.end, past.last = deed.effects, log.count
+    deed.end, past.last, past.time = deed.effects, log.count, deed.event.time
+    note_deed(log, deed)
     log.count += 1
     log.undecided += 1
     return True
@@ -82,6 +72,22 @@ def run_deed(kernel: Kernel, deed: Deed) -> int:
     return failed
 
 
+@inline
+def warm(kernel: Kernel) -> None:
+    """The log sweeps through the cache, so whatever the next events need has been pushed out."""
+    calendar, links, log = kernel.calendar, kernel.links, kernel.log
+    if address(calendar.cursor[2]) < address(calendar.end):
+        later, soon = calendar.cursor[2].target, calendar.cursor[1].target
+        prefetch(address(kernel.where) + 8 * later)
+        prefetch(address(log.pasts[later]))
+        prefetch(kernel.where[soon])
+        prefetch(kernel.where[soon] + kernel.row_reach)
+        if address(links.starts):
+            prefetch(address(links.starts) + 8 * later)
+            prefetch(address(links.sorted) + 4 * links.starts[soon])
+            prefetch(address(links.neighbors) + 4 * links.starts[soon])
+
+
 @native
 def run_ahead(kernel: Kernel, budget: int) -> int:
     log, current = kernel.log, kernel.event
@@ -91,6 +97,7 @@ def run_ahead(kernel: Kernel, budget: int) -> int:
         event = due_event(kernel)
         if address(event) == 0:
             return DONE
+        warm(kernel)
         past = log.pasts[event.target]
         if past.retracted and annihilate(kernel, event):
             free_payload(event)
@@ -99,7 +106,11 @@ def run_ahead(kernel: Kernel, budget: int) -> int:
         if log.deeds.size + log.notes.size > log.room and not is_safe(kernel, event):
             return FULL
         enter(kernel, event)
-        if past.last >= log.first and before(event, deed_at(log, past.last).event):
+        if (
+            event.time <= past.time
+            and past.last >= log.first
+            and before(event, deed_at(log, past.last).event)
+        ):
             unwind(kernel, current)
             if not settle_rollbacks(kernel):
                 return FAILED
@@ -148,60 +159,3 @@ def take_back(kernel: Kernel, is_all: int) -> int:
         if deed_at(log, number).state == UNDECIDED:
             unwind(kernel, deed_at(log, number).event)
     return speculate(kernel, 0)
-
-
-@native
-def carry_out(kernel: Kernel, deed: Deed) -> None:
-    log = kernel.log
-    kernel.event.time, kernel.event.target = deed.event.time, deed.event.target
-    at, end = note_at(log, deed.effects), note_at(log, deed.end)
-    while at < end:
-        entry = as_words(at)
-        what, size = entry[0] & 0xFF, entry[0] >> 8
-        if what == TALLIED:
-            tally(kernel, entry[1], from_bits(entry[2]))
-        elif what == LEVELLED:
-            level(kernel, entry[1], from_bits(entry[2]))
-        elif what == RECORDED:
-            memcpy(room_for_row(kernel, entry[1], size - 8), at + 16, size - 8)
-        at += 8 + size
-    kernel.counted += deed.events
-    kernel.own_events += deed.own_events
-    if not deed.is_skipped:
-        log.reached = max(log.reached, deed.event.time)
-
-
-@export
-def commit(kernel: Kernel, time: float, generation: int) -> float:
-    """Commit the deeds before a moment, and return the time of the earliest one left."""
-    log, earliest = kernel.log, INFINITY
-    log.needed = log.count
-    for number in range(log.first, log.count):
-        deed = deed_at(log, number)
-        if deed.state != UNDECIDED:
-            continue
-        event = deed.event
-        if event.time < time or (event.time == time and event.rank >> GENERATION_SHIFT < generation):
-            carry_out(kernel, deed)
-            deed.state = COMMITTED
-            log.undecided -= 1
-        else:
-            earliest, log.needed = min(earliest, event.time), min(log.needed, deed.anchor)
-    return earliest
-
-
-@export
-def trim(kernel: Kernel) -> None:
-    """Free the deeds before `needed`, which no rollback can reach."""
-    log = kernel.log
-    for number in range(log.first, log.needed):
-        if deed_at(log, number).state != UNDONE:
-            free_payload(deed_at(log, number).event)
-    log.first, log.fresh = log.needed, log.count
-    if log.first - log.deeds_base >= log.count - log.first:
-        start = deed_at(log, log.first).start if log.first < log.count else log.notes_base + log.notes.size
-        log.notes.size -= start - log.notes_base
-        memmove(log.notes.data, note_at(log, start), log.notes.size)
-        log.deeds.size = (log.count - log.first) * DEED_SIZE
-        memmove(log.deeds.data, address(deed_at(log, log.first)), log.deeds.size)
-        log.deeds_base, log.notes_base = log.first, start
