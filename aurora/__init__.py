@@ -1,5 +1,7 @@
 """Parallel discrete event simulation on a desktop grid."""
 
+from aurora.experiments.outcome import FailedRun, Sweep
+from aurora.experiments.sweeping import sweep
 from aurora.grid.progress import Progress
 from aurora.grid.result import Result
 from aurora.grid.running import run
@@ -9,6 +11,7 @@ from aurora.model.lp import LP, Fifo, compiled
 from aurora.model.model import Model
 from aurora.model.native import native_plugin
 from aurora.model.plugin import Client, Message, PDESPlugin
+from aurora.model.processes import SimPyLP
 from aurora.model.serializing import Deserializer, Serializer
 from aurora.model.simpkg import SimPkg
 from aurora.model.tasks import TaskClient, TaskParallelPlugin
@@ -19,6 +22,7 @@ __all__ = [
     "LP",
     "Client",
     "Deserializer",
+    "FailedRun",
     "Fifo",
     "GridError",
     "Level",
@@ -30,6 +34,8 @@ __all__ = [
     "Result",
     "Serializer",
     "SimPkg",
+    "SimPyLP",
+    "Sweep",
     "Tally",
     "TaskClient",
     "TaskParallelPlugin",
@@ -38,4 +44,5 @@ __all__ = [
     "native_plugin",
     "run",
     "shared",
+    "sweep",
 ]

@@ -12,7 +12,7 @@ import msgspec
 
 from aurora import folders
 from aurora.client.worker import Worker
-from aurora.host import system
+from aurora.host import environments, system
 from aurora.host.child import Orders
 from aurora.host.errands import ProgramErrand
 from aurora.host.loop import Loop
@@ -36,14 +36,17 @@ class CachedLibrary:
         with contextlib.suppress(OSError):
             folders.write_whole(folders.cache("code") / sha256, code)
 
-    def load(self, code: bytes, model: bytes) -> Any:
+    def load(self, code: bytes, model: bytes, requirements: list[str]) -> Any:
+        environments.provide(requirements, self._orders.may_install)
         shipping.install(code)
         cargo = shipping.unpack(model)
-        if not isinstance(cargo, Tasks):
+        if isinstance(cargo, shipping.Shipment):
             # Now, so that no Deadline counts the compiler's time.
             native.core()
             compiled.compile_ahead(cargo.program)
             return cargo.open
+        if not isinstance(cargo, Tasks):
+            return cargo.settle(self._orders.scratch)
         with shipping.importing():
             make_plugin = cargo.plugin if isinstance(cargo.plugin, type) else foreign_tasks.load(cargo.plugin)
         assert self._orders.capability is not None

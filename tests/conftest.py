@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from lab import Lab
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "plugins"))
@@ -31,3 +32,9 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(params=[True, False], ids=["compiled", "plain"])
 def compile(request):
     return request.param
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with Lab(tmp_path) as lab:
+        yield lab

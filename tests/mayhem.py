@@ -107,12 +107,13 @@ class Witness:
 
 class Errands(Library):
     class errand:
-        def __init__(self, unit):
-            self.unit, self.polls = unit, 0
+        def __init__(self, units):
+            # As if its time ran out, it does only a part of a large batch.
+            self.unit, self.done, self.polls = units.start, min(len(units), 3), 0
 
         def poll(self):
             self.polls += 1
-            return None if self.polls < 4 else msgspec.msgpack.encode((self.unit, random.random()))
+            return None if self.polls < 4 else msgspec.msgpack.encode((self.unit, self.done, random.random()))
 
         def close(self):
             pass
@@ -192,10 +193,11 @@ class Mayhem:
 
     def run(self):
         rng, grid, witness = self.rng, self.grid, Witness()
-        size, kind = rng.randint(3, 6), rng.choice(["steady", "fickle", "fickle", "tasks"])
+        size, kind = rng.randint(3, 6), rng.choice(["steady", "fickle", "fickle", "tasks", "sweep"])
         needs = Needs(unit_bytes=rng.choice([0, 0, 1000]))
-        if kind == "tasks":
+        if kind in ("tasks", "sweep"):
             job = TaskRequest(Tasks(TASKS, None, [], [], {}), needs, None).standing_job()
+            job.report.is_sweep = kind == "sweep"
         else:
             workers = rng.randint(2, 3)
             sync, lookahead = rng.choice([("conservative", 1.0), ("optimistic", 0.0), ("auto", 0.3)])
@@ -208,9 +210,12 @@ class Mayhem:
         grid.upload(job)
         stats = grid.wait(grid.begin(grid.submitter.follow("run", witness, lambda _: None)))
 
-        if kind == "tasks":
-            units = sorted(msgspec.msgpack.decode(chunk)[0] for chunk in witness.chunks)
-            assert units == list(range(TASKS)), "a task is missing or repeated"
+        if kind in ("tasks", "sweep"):
+            batches = map(msgspec.msgpack.decode, witness.chunks)
+            units = [unit for first, count, _ in batches for unit in range(first, first + count)]
+            # A sweep's batches may overlap, and then the first that was published counts.
+            units = set(units) if kind == "sweep" else units
+            assert sorted(units) == list(range(TASKS)), "a task is missing or repeated"
         else:
             check_history(
                 witness.hops(), size, round(summary.merge(witness.finals, 0, UNTIL)[1]["count"].total)

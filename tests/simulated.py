@@ -37,7 +37,7 @@ class Library:
     def keep_code(self, sha256, code):
         pass
 
-    def load(self, code, model):
+    def load(self, code, model, requirements):
         cargo = self.unpack(model)
         return self.errand if isinstance(cargo, Tasks) else cargo.open
 

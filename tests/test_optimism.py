@@ -159,7 +159,8 @@ TRAP = """
         ready: bool = False
 
         def on_start(self):
-            self.send(self.id, 4.5, "check")
+            # So soon after "ready" that no window ends between them.
+            self.send(self.id, 4.500001, "check")
 
         def on_event(self, payload):
             if payload == "ready":
@@ -174,7 +175,7 @@ TRAP = """
 
         def on_event(self):
             if self.now < 4:
-                self.send(self.id, 1.0)
+                self.send(self.id, 1.0 if self.now < 3 else 1.5)
             else:
                 self.send(0, 0.0, "ready")
 
@@ -191,7 +192,7 @@ TRAP = """
 )
 def test_what_only_speculation_reaches_does_not_end_the_run(tmp_path, trap):
     (tmp_path / "model.py").write_text(textwrap.dedent(TRAP).replace("TRAP", trap))
-    assert "6 events up to 4.5" in call("python", "model.py", cwd=tmp_path)
+    assert "6 events up to 4.500001" in call("python", "model.py", cwd=tmp_path)
     assert (tmp_path / "trapped").exists()
 
 

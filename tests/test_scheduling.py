@@ -185,12 +185,12 @@ def test_a_client_that_lacks_an_import_is_passed_over_and_tried_again(expected):
     class Lacking(Library):
         is_mended = False
 
-        def load(self, code, model):
+        def load(self, *package):
             if not self.is_mended:
                 raise Failed(Fault("it cannot be imported")) from ModuleNotFoundError(
                     "No module named 'scipy'"
                 )
-            return super().load(code, model)
+            return super().load(*package)
 
     grid, library = Grid(0), Lacking()
     grid.add_client(library=library)
@@ -272,7 +272,7 @@ def test_units_that_wait_their_turn_need_disk(expected):
 
 def test_a_worker_past_its_deadline_loses_the_lease(expected):
     grid = Grid(2)
-    task = grid.submit(town(), workers=2, needs=Needs(deadline_seconds=10), **RUN)
+    task = grid.submit(town(), workers=2, sync="conservative", needs=Needs(deadline_seconds=10), **RUN)
     grid.run_to(30)
     grid.simulator.pause(["client0/0"], 1e6)
     grid.run_for(9)

@@ -53,7 +53,9 @@ def client(
                 bound_to=own.sim_pkg_id,
             )
             options = ClientOptions(nodes.client_name(), profile, iterations=own.iterations or None)
-            supervisor = service.nodes.client(broker.endpoint, own.slots, options, capability, place)
+            supervisor = service.nodes.client(
+                broker.endpoint, own.slots, options, capability, place, own.install_requirements
+            )
             log.info(
                 "a2client %s is joining %s to %s, with %d core(s), Whetstone %g and Dhrystone %g",
                 *(options.name, broker, "be pushed to" if place else "pull", own.slots),

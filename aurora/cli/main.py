@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from aurora.cli import checking, daemons, operating, packages, settings
+from aurora.cli import checking, daemons, operating, packages, settings, sweeping
 from aurora.cli.terminal import (
     ConfigOption,
     GridOption,
@@ -54,6 +54,7 @@ class Sample(StrEnum):
     EPIDEMIC = "Epidemic"
     CHEMISTRY = "Chemistry"
     PCS = "PCS"
+    HOSPITALS = "Hospitals"
     TEST = "TestSimPkg"
     PI = "Pi"
 
@@ -176,7 +177,7 @@ def results(run_id: RunId, grid: GridOption = None, config: ConfigOption = None,
         report, folder = link.do(link.submitter.report(run_id)), out or free_folder(run_id)
         with (
             contextlib.closing(attending.collector_for(report, folder)) as collector,
-            watching(True) as watcher,
+            watching(True, "tasks" * bool(report.tasks)) as watcher,
         ):
             result = link.do(link.submitter.follow(run_id, collector, watcher))
         (show_tasks if report.tasks else show_result)(result, folder)
@@ -216,6 +217,7 @@ def new(
 
 
 for each in (
+    sweeping.sweep,
     daemons.up,
     operating.status,
     operating.invite,

@@ -11,6 +11,7 @@ import msgspec
 from aurora.cli import sources
 from aurora.cli.sources import as_modeller
 from aurora.grid.tasks import TaskRequest
+from aurora.host import environments
 from aurora.host.addresses import BrokerAddress
 from aurora.host.config import Amount, ConfigError, Ini, Section, Words, fold
 from aurora.model import platforms, simpkg
@@ -40,6 +41,7 @@ class Settings(Section):
     library_class_name: str | None = None
     package_file: Path | None = None
     input_files: list[Path] = []
+    requirements: Words = []
 
     time_management: Literal["AUTO", "CONSERVATIVE", "OPTIMISTIC"] = "AUTO"
     begin_time: float = 0.0
@@ -55,10 +57,8 @@ class Settings(Section):
     output_files: list[str] = []
 
     def needs(self) -> Needs:
-        scores = self.whetstone, self.dhrystone
-        return Needs(
-            None, int(self.memory * MIB), self.deadline, *scores, self.capability, self.required_version
-        )
+        limits = int(self.memory * MIB), self.deadline, self.whetstone, self.dhrystone
+        return Needs(None, *limits, self.capability, self.required_version, self.requirements)
 
 
 _PDES_KEYS = ("TimeManagement", "BeginTime", "EndTime", "Lookahead", "Warmup", "SampleEvery", "Seed")
@@ -98,6 +98,10 @@ class _Loader:
         )
         if not given.begin_time <= given.end_time:
             raise self._ini.error("SimPkg", "EndTime", f"must not be before BeginTime, {given.begin_time:g}")
+        try:
+            given.requirements[:] = environments.parse(word.removesuffix(",") for word in given.requirements)
+        except ValueError as error:
+            raise self._ini.error("SimPkg", "Requirements", f"is wrong: {error}") from None
         for file in given.input_files:
             if not file.is_file():
                 raise self._ini.error("SimPkg", "InputFiles", f"lists {file}, which does not exist")

@@ -90,6 +90,7 @@ class ClientSettings(Common):
     iterations: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0
     whetstone_time: Seconds = 0.1
     dhrystone_time: Seconds = 0.1
+    install_requirements: bool = False
 
     @property
     def slots(self) -> int:

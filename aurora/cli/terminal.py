@@ -64,7 +64,7 @@ def command(on_interrupt: str = "") -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
-    except (ModelError, GridError, ValueError, OSError) as error:
+    except (ModelError, GridError, ValueError, OSError, ModuleNotFoundError) as error:
         print(printable("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])), file=sys.stderr)
         raise typer.Exit(1) from None
     except KeyboardInterrupt:

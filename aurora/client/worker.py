@@ -26,8 +26,8 @@ class Library(Protocol):
     def cached_code(self, sha256: str) -> bytes | None: ...
     def keep_code(self, sha256: str, code: bytes) -> None: ...
 
-    def load(self, code: bytes, model: bytes) -> Any:
-        """A turns.OpenWork, or for tasks a function from a unit to its Errand."""
+    def load(self, code: bytes, model: bytes, requirements: list[str]) -> Any:
+        """A turns.OpenWork, or for tasks a function from a range of units to their Errand."""
 
 
 class Worker(Core):
@@ -73,6 +73,8 @@ class Worker(Core):
                 blame, outcome.error = "client", f"cannot load it: {failure.__cause__!s:.500}"
             elif self._open is None or isinstance(lease.work, Rota):
                 blame = "run"
+        except ImportError as error:
+            blame, outcome = "client", Outcome(error=f"cannot load it: {error!s:.500}")
         except Diverged as error:
             blame, outcome = "optimism", Outcome(error=str(error))
         except CutOff as error:
@@ -96,7 +98,8 @@ class Worker(Core):
             if code is None:
                 code = yield from fetch(self, lease, lease.code)
                 self._library.keep_code(lease.code.sha256, code)
-            self._open = self._library.load(code, (yield from fetch(self, lease, lease.model)))
+            model = yield from fetch(self, lease, lease.model)
+            self._open = self._library.load(code, model, lease.requirements)
             yield Sleep(0)
         yield from (
             self._run_rounds(lease, lease.work)
@@ -120,12 +123,12 @@ class Worker(Core):
         meter.switch(COMPUTING)
         yield Sleep(0)
         errand: Errand
-        with contextlib.closing(self._open(unit)) as errand:
+        with contextlib.closing(self._open(range(unit, unit + lease.units))) as errand:
             while (files := errand.poll()) is None:
                 yield Sleep(min(0.001 + (self.now - began_at) / 50, REPORT_SECONDS))
         yield Sleep(0)
-        meter.task_began_at = None
+        seconds, meter.task_began_at = max(self.now - began_at, 0.0), None
         meter.switch(SAVING)
         blob = yield from store(self, lease, blobs.describe(lease.id, 0, "result", unit, files), files)
         meter.switch(None)
-        yield from insist(Ask(lease.proxy, TaskDone(lease.id, blob)))
+        yield from insist(Ask(lease.proxy, TaskDone(lease.id, blob, errand.done, seconds)))

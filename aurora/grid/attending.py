@@ -14,6 +14,7 @@ from aurora.grid.jobs import Job
 from aurora.grid.progress import Watcher
 from aurora.grid.result import Collecting, Collector, Report, Result
 from aurora.grid.submitter import PAST_ALL_CHUNKS, PATIENCE_SECONDS
+from aurora.host.errands import Capability
 from aurora.kernel.faults import Failed
 from aurora.model.errors import ModelError
 from aurora.protocol.blobs import Lost
@@ -24,6 +25,8 @@ Out = str | os.PathLike[str] | None
 
 
 def collector_for(report: Report, out: Out) -> Collecting:
+    if report.is_sweep:
+        raise GridError("that run is a sweep; to fetch it, run the sweep again with the same folder")
     return FileCollector(report, Path(out or "")) if report.tasks else Collector(report, out)
 
 
@@ -36,6 +39,13 @@ class Attendance:
     def follow(self, grid: Embedded, seen: int = 0) -> Result:
         link = grid.open()
         return link.do(link.submitter.follow(RUN, self.collector, self.watcher, seen))
+
+    def on_own_cores(
+        self, job: Callable[[], Job], cores: int, capability: Capability | None = None
+    ) -> Result:
+        with Embedded(self.depot.disks, cores, cores, capability) as grid:
+            self.depot.load(job())
+            return self.follow(grid)
 
     def on_standing_grid(self, address: str | os.PathLike[str], job: Callable[[], Job]) -> Result:
         """A run whose submitter was killed goes on, and is taken up again by one with the same folder."""
@@ -60,9 +70,15 @@ class Attendance:
 
 
 @contextlib.contextmanager
-def attend(report: Report, out: Out, watcher: Watcher) -> Iterator[Attendance]:
+def attend(
+    report: Report, out: Out, watcher: Watcher, given: Collecting | None = None
+) -> Iterator[Attendance]:
     """Checkpoints are deleted once they are of no more use: after a result, or an error of the model."""
-    with contextlib.closing(collector_for(report, out)) as collector:
+    with (
+        contextlib.nullcontext(given)
+        if given
+        else contextlib.closing(collector_for(report, out)) as collector
+    ):
         depot, is_over = Depot(report, None if out is None else Path(out).absolute()), False
         try:
             yield Attendance(collector, depot, watcher)

@@ -27,6 +27,7 @@ class Job:
     sync: Sync = "conservative"
     lps: int = 0
     saving_seconds: float = 0.0
+    is_replayed: bool = False
 
     def package(self, run: str, is_alone: bool = False) -> Package:
         parcel, settings = self.parcel, self.report.settings
@@ -48,4 +49,6 @@ class Job:
             sync=self.sync,
             lps=self.lps,
             saving_seconds=self.saving_seconds,
+            is_sweep=self.report.is_sweep,
+            is_replayed=self.is_replayed,
         )

@@ -26,7 +26,8 @@ _RECENT_SECONDS = 5.0
 
 
 @contextlib.contextmanager
-def watching(progress: bool | Watcher) -> Iterator[Watcher]:
+def watching(progress: bool | Watcher, tasks: str = "") -> Iterator[Watcher]:
+    """With the word for its tasks, for a run whose time and events count those."""
     if progress is not True:
         yield progress or (lambda _: None)
         return
@@ -47,7 +48,7 @@ def watching(progress: bool | Watcher) -> Iterator[Watcher]:
         recent.append((clock, now))
         while len(recent) > 2 and clock - recent[1][0] > _RECENT_SECONDS:
             recent.popleft()
-        text = _describe(recent[0][1], now, clock - recent[0][0])
+        text = _describe(recent[0][1], now, clock - recent[0][0], tasks)
         total = now.until - now.start if now.until < math.inf else None
         bar.update(task, description=text, total=total, completed=now.time - now.start)
         # A log file gets a line now and then, where a terminal has the moving bar.
@@ -64,11 +65,13 @@ def show_time(time: float) -> str:
     return f"{time:,.0f}" if 1e5 <= abs(time) < 1e15 else f"{time:,.6g}"
 
 
-def _describe(then: Progress, now: Progress, seconds: float) -> str:
+def _describe(then: Progress, now: Progress, seconds: float, tasks: str) -> str:
     if now.waiting_for:
         return f"waiting for {now.waiting_for}"
     parts = [f"time {show_time(now.time)}" + (f" of {show_time(now.until)}" if now.until < math.inf else "")]
-    if seconds > 0 and now.events > then.events:
+    if tasks:
+        parts = [f"{now.time:,.0f} of {now.until:,.0f} {tasks}"]
+    elif seconds > 0 and now.events > then.events:
         parts.append(f"{(now.events - then.events) / seconds:,.0f} events/s")
     if now.time > then.time and (left := (now.until - now.time) / (now.time - then.time) * seconds) < 1e9:
         parts.append(f"{timedelta(seconds=round(left))} left")

@@ -74,6 +74,7 @@ class Request:
             self.sync,
             program.size,
             self.saving_seconds,
+            program.is_replayed,
         )
 
     def standing_job(self) -> Job:
@@ -111,23 +112,25 @@ def check(
     fewest = 0 if grid is None else 1
     settings = Settings(
         float(until),
-        str(_whole("seed", seed, -math.inf, math.inf)),
+        str(whole("seed", seed)),
         bool(compile),
         # Adding zero turns -0.0 into 0.0.
         float(start) + 0.0,
         float(start if warmup is None else warmup),
         None if sample_every is None else float(sample_every),
-        tuple(sorted({_whole("a traced LP", lp, 0, model.size - 1) for lp in trace})),
+        tuple(sorted({whole("a traced LP", lp, 0, model.size - 1) for lp in trace})),
     )
-    workers = None if workers is None else _whole("workers", workers, fewest, MOST_WORKERS)
-    units = None if units is None else _whole("units", units, 1, MOST_UNITS)
+    workers = None if workers is None else whole("workers", workers, fewest, MOST_WORKERS)
+    units = None if units is None else whole("units", units, 1, MOST_UNITS)
     program = Program(model, settings)
+    # A rollback would replay an LP from the start.
+    sync = "conservative" if sync == "auto" and program.is_replayed else sync
     # Only results that are kept need to say which run they are from.
     identity = "" if out is None and grid is None else program.identity()
     return Request(program, Report.of(program, identity), workers, units, needs or Needs(), sync)
 
 
-def _whole(name: str, value: Any, least: float, most: float) -> int:
+def whole(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int:
     try:
         number = operator.index(value)
     except TypeError:

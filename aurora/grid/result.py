@@ -38,6 +38,7 @@ class Report(msgspec.Struct):
     tables: dict[str, str]
     # How many tasks it has, if it is task-parallel.
     tasks: int = 0
+    is_sweep: bool = False
 
     @staticmethod
     def of(program: Program, identity: str) -> "Report":

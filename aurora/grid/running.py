@@ -16,7 +16,7 @@ from aurora.grid.local import LocalRun
 from aurora.grid.progress import Watcher, watching
 from aurora.grid.request import Request, check
 from aurora.grid.result import Result
-from aurora.host import system
+from aurora.host import environments, system
 from aurora.kernel.faults import Failed
 from aurora.model import importing
 from aurora.model.errors import CannotTravel
@@ -72,6 +72,8 @@ def run_with(needs: Needs, arguments: dict[str, Any]) -> Result:
     """As `run`, for a package that asks something of its clients."""
     began_at, grid = time.monotonic(), arguments.get("grid")
     request = check(**arguments, needs=needs)
+    if grid is None:
+        environments.insist(needs.requirements)
 
     def carry_out(way: Callable[[_Run], Result]) -> Result:
         with (

@@ -37,6 +37,14 @@ PAST_ALL_CHUNKS = 2**62
 CLIENTS_NAMED = 20
 
 
+class TasksFailed(GridError):
+    """All of a sweep's units but these are done."""
+
+    def __init__(self, message: str, units: dict[int, str], stats: dict[str, float]) -> None:
+        super().__init__(message)
+        self.units, self.stats = units, stats
+
+
 def why_waiting(standing: Standing) -> str:
     unfit = [f"\n  {name} {why}" for name, why in sorted(standing.unfit.items())[:CLIENTS_NAMED]]
     if len(standing.unfit) > CLIENTS_NAMED:
@@ -178,5 +186,8 @@ class Submitter(Member):
 def _raise_if_failed(status: Status) -> None:
     if status.outcome and status.outcome.fault:
         raise msgspec.msgpack.decode(status.outcome.fault, type=Fault).error()
+    if status.outcome and status.outcome.failed:
+        stats = msgspec.structs.asdict(status.standing.stats)
+        raise TasksFailed(f"the run failed: {status.outcome.error}", status.outcome.failed, stats)
     if status.outcome and status.outcome.error:
         raise GridError(f"the run failed: {status.outcome.error}")

@@ -7,11 +7,10 @@ from pathlib import Path
 import msgspec
 
 from aurora.grid.attending import attend
-from aurora.grid.connection import Embedded
 from aurora.grid.jobs import Job
 from aurora.grid.progress import watching
 from aurora.grid.result import Report, Result
-from aurora.host import nodes, system
+from aurora.host import environments, nodes, system
 from aurora.host.errands import Capability
 from aurora.kernel import shipping
 from aurora.kernel.program import Settings
@@ -43,10 +42,10 @@ class TaskRequest:
             raise GridError(
                 f"this machine {lack}; a client's ini file, given with -c, declares its capability"
             )
-        with watching(True) as watcher, attend(job.report, out, watcher) as attendance:
+        with watching(True, "tasks") as watcher, attend(job.report, out, watcher) as attendance:
             if grid is not None:
                 return attendance.on_standing_grid(grid, lambda: job)
-            cores = min(self.workers or system.cores(), job.units)
-            with Embedded(attendance.depot.disks, cores, cores, capability) as embedded:
-                attendance.depot.load(job)
-                return attendance.follow(embedded)
+            environments.insist(self.needs.requirements)
+            return attendance.on_own_cores(
+                lambda: job, min(self.workers or system.cores(), job.units), capability
+            )

@@ -36,6 +36,7 @@ class Orders(msgspec.Struct):
     keys: Keys
     capability: Capability | None
     io_threads: int
+    may_install: bool
     token: str = ""
 
     @property
@@ -69,8 +70,7 @@ class ChildProcess:
         if process := self._process:
             with process:
                 system.kill_family(process)
-            if self._orders.capability:
-                shutil.rmtree(self._orders.scratch, ignore_errors=True)
+            shutil.rmtree(self._orders.scratch, ignore_errors=True)
             self._process = None
 
     def death(self) -> str | None:

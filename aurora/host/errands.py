@@ -43,14 +43,17 @@ def fill(text: str, unit: int, units: int) -> str:
 
 
 class ProgramErrand:
+    done = 1
+
     def __init__(
         self,
         tasks: Tasks,
         make_plugin: Callable[[], TaskParallelPlugin],
         capability: Capability,
         scratch: Path,
-        unit: int,
+        units: range,
     ) -> None:
+        (unit,) = units
         self._tasks, self._make_plugin, self._command = tasks, make_plugin, capability.command(tasks.version)
         scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"unit-{unit}-", dir=scratch)).resolve()

@@ -62,6 +62,7 @@ class Nodes:
         self._keys, self._io_threads = keys, io_threads
         self._stack = contextlib.ExitStack()
         self._error: BaseException | None = None
+        self._has_broker = False
 
     def __enter__(self) -> Self:
         return self
@@ -103,6 +104,7 @@ class Nodes:
         aliases: Mapping[str, str] = {},
     ) -> str:
         loop, address = self._listen(Role.SERVICE, place)
+        self._has_broker = True
         self._start(loop, Broker(disk, self._keys.public, beat_seconds, aliases), disk)
         return address
 
@@ -130,15 +132,16 @@ class Nodes:
         options: ClientOptions,
         capability: Capability | None = None,
         place: Place | None = None,
+        may_install: bool = False,
     ) -> Supervisor:
         """With a place, a push client."""
-        # Its goodbye gets a moment to leave.
-        loop, own = self._listen(Role.CLIENT, Place(), linger_seconds=0.2)
+        # Its goodbye gets a moment to leave, unless the grid ends with it.
+        loop, own = self._listen(Role.CLIENT, Place(), linger_seconds=0.0 if self._has_broker else 0.2)
         if place:
             options = dataclasses.replace(
                 options, address=loop.listen(place.host, place.port, place.known_as)
             )
-        orders = Orders(own, self._keys.only(Role.CLIENT), capability, self._io_threads)
+        orders = Orders(own, self._keys.only(Role.CLIENT), capability, self._io_threads, may_install)
         children = [ChildProcess(orders, options.profile.memory_bytes) for _ in range(cores)]
         supervisor = Supervisor(options, broker, children)
         self._start(loop, supervisor)

@@ -21,6 +21,7 @@ from aurora.kernel.plugins import PluginPopulation, PythonPopulation
 from aurora.kernel.population import Population
 from aurora.kernel.program import Program
 from aurora.kernel.recording import Recorder
+from aurora.kernel.replaying import SimPyPopulation
 from aurora.kernel.speculation import Speculation
 from aurora.kernel.structs import c_type
 from aurora.kernel.work import Diverged, Failure
@@ -114,7 +115,8 @@ class Engine:
             if sort.row is None:
                 assert bridge is not None
                 plugins = NativePopulation if sort.spec.native else PythonPopulation
-                kind = plugins if sort.spec.is_plugin else PlainPopulation
+                lps = SimPyPopulation if sort.spec.is_simpy else PlainPopulation
+                kind = plugins if sort.spec.is_plugin else lps
                 population = kind(program, sort, ids, bridge)
             else:
                 population = compiled.CompiledPopulation(program, sort, ids, sort.row)
@@ -277,7 +279,7 @@ class Engine:
         try:
             with self._guard():
                 outcome = function(*arguments)
-        except (KeyboardInterrupt, bdb.BdbQuit):
+        except (KeyboardInterrupt, bdb.BdbQuit, Diverged):
             raise
         except BaseException as error:
             self.cause = error.__cause__ if isinstance(error, Failed) else error

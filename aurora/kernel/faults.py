@@ -98,13 +98,13 @@ def diagnose(error: BaseException) -> Fault:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_ours(frame.filename)]
     own = [frame for frame in frames if frame.filename == frames[0].filename or is_local_file(frame.filename)]
     reason = "".join(traceback.format_exception_only(error)).strip()
-    fault = Fault(_clip(str(error) if isinstance(error, BrokenRule) else reason))
+    fault = Fault(clip(str(error) if isinstance(error, BrokenRule) else reason))
     if own:
         fault.file, fault.line = own[-1].filename, own[-1].lineno
     if len(frames) > 1:
-        fault.details = _clip("".join(["Called as follows:\n", *traceback.format_list(frames)]).rstrip())
+        fault.details = clip("".join(["Called as follows:\n", *traceback.format_list(frames)]).rstrip())
     return fault
 
 
-def _clip(text: str) -> str:
+def clip(text: str) -> str:
     return text[:_LONGEST_TEXT].encode(errors="backslashreplace").decode()

@@ -137,13 +137,13 @@ class NativePopulation(PluginPopulation):
         if not self._packs_itself:
             return bytes(self._states[index])
         self._kernel.packed.size = 0
-        with self._muted(index):
+        with self._muted(self._kernel, index, STATE_OFFSET):
             self._call(self._definition.pack, index)
         return memory.contents(self._kernel.packed)
 
     def _unpack(self, index: int, data: bytes) -> None:
         if self._packs_itself:
-            with self._muted(index):
+            with self._muted(self._kernel, index, STATE_OFFSET):
                 self._call(self._definition.unpack, index, memory.address_of_bytes(data), len(data))
         elif len(data) == self._definition.state_size:
             self._states[index] = np.frombuffer(data, np.uint8)

@@ -24,6 +24,7 @@ from aurora.kernel.population import Population
 from aurora.kernel.program import Program, Sort
 from aurora.kernel.shapes import Shape
 from aurora.model.lp import LP, Rng
+from aurora.model.model import Group
 from aurora.model.spec import Handler, Spec
 from aurora.model.values import Each, Pickled, StatePickler, Unpickler, set_state, state_of
 
@@ -53,21 +54,23 @@ class PlainPopulation(Population):
         self._pickler = _StatePickler(program.constants)
 
     def fill(self) -> None:
-        thaw = self.program.constants.thaw
         for group, rows, positions in self.spans():
-            objects = self.objects[rows]
-            for name, value in group.values.items():
-                values: Any
-                if not isinstance(value, Each):
-                    values = itertools.repeat(value)
-                    values = map(thaw, values) if isinstance(value, Pickled) else values
-                elif isinstance(value.values, list):
-                    values = (thaw(value.values[position]) for position in positions.tolist())
-                else:
-                    chosen = value.values[positions]
-                    values = chosen.tolist() if chosen.ndim == 1 else map(np.copy, chosen)
-                for lp, one in zip(objects, values, strict=False):
-                    setattr(lp, name, one)
+            self._fill(group, self.objects[rows], positions)
+
+    def _fill(self, group: Group, objects: list[LP], positions: np.ndarray) -> None:
+        thaw = self.program.constants.thaw
+        for name, value in group.values.items():
+            values: Any
+            if not isinstance(value, Each):
+                values = itertools.repeat(value)
+                values = map(thaw, values) if isinstance(value, Pickled) else values
+            elif isinstance(value.values, list):
+                values = (thaw(value.values[position]) for position in positions.tolist())
+            else:
+                chosen = value.values[positions]
+                values = chosen.tolist() if chosen.ndim == 1 else map(np.copy, chosen)
+            for lp, one in zip(objects, values, strict=False):
+                setattr(lp, name, one)
 
     def bind(self, entry: Any, handler: Handler, shape: Shape | None) -> None:
         self._point(entry, handler.function, [] if shape is None else list(self._steps(shape)))

@@ -1,20 +1,19 @@
 """The work units of PDES plugins. Each is one LP of the kernel."""
 
-import contextlib
 import ctypes
 import math
 import types
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from aurora.kernel import memory, native
+from aurora.kernel import native
 from aurora.kernel.bridge import Bridge
 from aurora.kernel.faults import BrokenRule, Failed, diagnose
 from aurora.kernel.files import materialise
-from aurora.kernel.layout import HEADER_SIZE, IDLE, MUTED, STATE_OFFSET, Agenda
+from aurora.kernel.layout import HEADER_SIZE, IDLE, STATE_OFFSET, Agenda
 from aurora.kernel.population import Population
 from aurora.kernel.program import Program, Sort
 from aurora.kernel.shapes import Shape
@@ -91,18 +90,6 @@ class PluginPopulation(Population):
     def bind_pickled(self, entry: Any) -> None:
         raise BrokenRule("it is a plugin, so it takes messages only from other plugins")
 
-    @contextlib.contextmanager
-    def _muted(self, index: int) -> Iterator[None]:
-        """Let a unit act as at the begin time, with no effect on the run."""
-        kernel, row = self._kernel, self.rows[index, :STATE_OFFSET]
-        before = kernel.phase, kernel.lp, kernel.event.target, kernel.event.time, row.copy()
-        kernel.phase, kernel.lp = MUTED, memory.address(row)
-        kernel.event.target, kernel.event.time = int(self.ids[index]), self.program.settings.start
-        try:
-            yield
-        finally:
-            kernel.phase, kernel.lp, kernel.event.target, kernel.event.time, row[:] = before
-
     def _blaming(self, hook: Callable[..., Any], index: int, *arguments: Any) -> Any:
         """Call a hook that runs between events, when the kernel does not know whose it is."""
         try:
@@ -136,7 +123,7 @@ class PluginPopulation(Population):
     def _restore(self, index: int, data: bytes) -> None:
         if self._packs_itself:
             self.seed(ctypes.addressof(self._kernel), self.ids[index : index + 1])
-            with self._muted(index):
+            with self._muted(self._kernel, index, STATE_OFFSET):
                 self._initialize(index)
         self._unpack(index, data)
 

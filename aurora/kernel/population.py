@@ -1,5 +1,6 @@
 """The LPs of one sort that a lease holds."""
 
+import contextlib
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ import numpy as np
 
 from aurora.kernel import memory, native
 from aurora.kernel.faults import BrokenRule, Failed, Fault
+from aurora.kernel.layout import MUTED
 from aurora.kernel.program import Program, Sort
 from aurora.kernel.shapes import Shape
 from aurora.model.model import Group
@@ -41,6 +43,18 @@ class Population(ABC):
         native.core().seed_streams(
             kernel, memory.address(ids), len(ids), *np.frombuffer(seed, "<i8")[:2].tolist()
         )
+
+    @contextlib.contextmanager
+    def _muted(self, kernel: Any, index: int, kept_bytes: int) -> Iterator[None]:
+        """Let an LP act as at the begin time, with no effect on the run."""
+        row = self.rows[index, :kept_bytes]
+        before = kernel.phase, kernel.lp, kernel.event.target, kernel.event.time, row.copy()
+        kernel.phase, kernel.lp = MUTED, memory.address(row)
+        kernel.event.target, kernel.event.time = int(self.ids[index]), self.program.settings.start
+        try:
+            yield
+        finally:
+            kernel.phase, kernel.lp, kernel.event.target, kernel.event.time, row[:] = before
 
     def first_unpicklable(self) -> Fault | None:
         try:

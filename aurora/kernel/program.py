@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import inspect
 import math
 from dataclasses import dataclass, replace
 
@@ -14,9 +13,10 @@ from aurora.kernel.links import gather_links
 from aurora.kernel.shapes import Shapes, is_named_tuple
 from aurora.model.model import Group, Model
 from aurora.model.native import NativePlugin
+from aurora.model.processes import Wake
 from aurora.model.reach import Reach
 from aurora.model.spec import Spec
-from aurora.model.values import Constants, Each, has_identity, is_constant
+from aurora.model.values import Constants, Each
 
 MOST_SAMPLES = 10_000_000
 
@@ -85,14 +85,9 @@ class Program:
         roots = [*specs, *model.constants.values]
         for spec in specs.values():
             roots += [*spec.fields.values(), *(kind for each in spec.handlers for kind in each.accepts)]
-        self.constants, reach = Constants(model.constants.values), Reach(roots)
-        for value in reach.values:
-            # A function from a file is found by its name, and listing a generated one would ship bytecode.
-            if inspect.isfunction(value) and value.__module__ != "__main__":
-                continue
-            if is_constant(value) or (has_identity(value) and reach.enters(type(value).__module__)):
-                self.constants.add(value)
-        self.shapes = Shapes(filter(is_named_tuple, self.constants.values))
+        self.constants = Constants(model.constants.values).gather(Reach(roots))
+        wake = [Wake] * any(spec.is_simpy for spec in specs.values())
+        self.shapes = Shapes([*filter(is_named_tuple, self.constants.values), *wake])
 
         sorts: dict[tuple[object, Row | None], Sort] = {}
         for group in model.groups:
@@ -101,6 +96,10 @@ class Program:
             code = group.spec.native or group.spec.cls
             sorts.setdefault((code, row), Sort(group.spec, row, [])).groups.append(group)
         self.sorts = list(sorts.values())
+
+    @property
+    def is_replayed(self) -> bool:
+        return any(sort.spec.is_simpy for sort in self.sorts)
 
     def _natives(self) -> list[NativePlugin]:
         return [sort.spec.native for sort in self.sorts if sort.spec.native]

@@ -31,6 +31,10 @@ from aurora.model.importing import execute
 from aurora.model.reach import Reach, codes, is_local, is_local_file
 from aurora.model.values import PROTOCOL, Constants, has_identity
 
+# The globals and class attributes that some code reads, which may have changed since import.
+Bindings = list[tuple[Any, str, bytes]]
+Homes = dict[int, tuple[Any, str]]
+
 
 class Module(msgspec.Struct):
     # Empty for a package that is only a folder.
@@ -51,16 +55,29 @@ class Parcel:
 class Shipment:
     program: Program
     partition: Partition
-    # The globals and class attributes that the model reads, which may have changed since import.
-    bindings: list[tuple[Any, str, bytes]]
+    bindings: Bindings
 
     def open(self, holders: list[int], lease: int, reached: float | None) -> Engine:
         return Engine(self.program, self.partition, holders, lease, reached)
 
 
+@dataclass(frozen=True)
+class Bound:
+    """Anything else that travels with its globals."""
+
+    value: Any
+    constants: Constants
+    bindings: Bindings
+
+
 def _with_file(code: types.CodeType, file: str) -> types.CodeType:
     inner = (_with_file(each, file) if isinstance(each, types.CodeType) else each for each in code.co_consts)
     return code.replace(co_filename=file, co_consts=tuple(inner))
+
+
+def _imported_by(code: types.CodeType) -> Iterator[str]:
+    steps = (step for each in codes(code) for step in dis.get_instructions(each))
+    return (step.argval for step in steps if step.opname == "IMPORT_NAME")
 
 
 def _load_code(data: bytes, file: str) -> types.CodeType:
@@ -70,7 +87,7 @@ def _load_code(data: bytes, file: str) -> types.CodeType:
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes the modules that a pickle needs, and whether it has code by value."""
 
-    def __init__(self, file: io.BytesIO, homes: dict[int, tuple[Any, str]]) -> None:
+    def __init__(self, file: io.BytesIO, homes: Homes) -> None:
         super().__init__(file, PROTOCOL)
         self.modules: set[str] = set()
         self.has_bytecode = False
@@ -79,8 +96,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
             self.has_bytecode = True
-            steps = (step for code in codes(value) for step in dis.get_instructions(code))
-            self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
+            self.modules.update(_imported_by(value))
             # cloudpickle drops the file's name, which errors and the compiler's cache need.
             return _load_code, (cloudpickle.dumps(value), value.co_filename)
         if id(value) in self._homes:
@@ -94,7 +110,17 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pack(program: Program, partition: Partition) -> Parcel:
-    reach, constants = Reach(program.constants.values), program.constants
+    bindings, homes = _bind(reach := Reach(program.constants.values), program.constants)
+    return parcel(Shipment(program, partition, bindings), reach, homes)
+
+
+def pack_with_globals(value: Any, roots: list[Any]) -> Parcel:
+    constants = Constants().gather(reach := Reach(roots))
+    bindings, homes = _bind(reach, constants)
+    return parcel(Bound(value, constants, bindings), reach, homes)
+
+
+def _bind(reach: Reach, constants: Constants) -> tuple[Bindings, Homes]:
     code = Constants(filter(callable, constants.values))
     bindings, homes = [], {}
     for (owner, name), value in _bindings(reach).items():
@@ -105,10 +131,10 @@ def pack(program: Program, partition: Partition) -> Parcel:
         except Exception:
             # It holds a lock or an open file, so each client keeps the one that its own import made.
             homes[id(value)] = owner, name
-    return parcel(Shipment(program, partition, bindings), reach, homes)
+    return bindings, homes
 
 
-def parcel(cargo: object, reach: Reach, homes: dict[int, tuple[Any, str]] | None = None) -> Parcel:
+def parcel(cargo: object, reach: Reach, homes: Homes | None = None) -> Parcel:
     file = io.BytesIO()
     packer = _Packer(file, homes or {})
     try:
@@ -170,6 +196,13 @@ def _find(name: str) -> importlib.machinery.ModuleSpec | None:
         name, parent.submodule_search_locations if parent else None
     )
     return spec if spec and (spec.origin is None or is_local_file(spec.origin)) else None
+
+
+def sources_of(reach: Reach) -> dict[str, Module]:
+    functions = list(filter(inspect.isfunction, reach.values))
+    names = {value.__module__ or "" for value in (*functions, *filter(inspect.isclass, reach.values))}
+    names.update(value.__name__ for value in filter(inspect.ismodule, reach.values))
+    return _sources(names.union(*(_imported_by(function.__code__) for function in functions)))
 
 
 def _sources(names: set[str]) -> dict[str, Module]:
@@ -250,13 +283,14 @@ def importing() -> Iterator[None]:
 
 
 def unpack(model: bytes) -> Any:
-    """What was packed. For a Shipment, the globals that its model reads are set too."""
+    """What was packed. Any globals that came with it are set too."""
     with importing():
         shipment = pickle.loads(model)
-        if not isinstance(shipment, Shipment):
+        if isinstance(shipment, Shipment):
+            shipment.program.load_libraries()
+        elif not isinstance(shipment, Bound):
             return shipment
-        shipment.program.load_libraries()
-    constants = shipment.program.constants
+    constants = shipment.constants if isinstance(shipment, Bound) else shipment.program.constants
     for owner, name, data in shipment.bindings:
         try:
             # An equal value stays, since other objects may refer to it.

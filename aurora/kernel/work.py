@@ -93,9 +93,13 @@ class ErrandFailed(Exception):
 
 
 class Errand(Protocol):
-    """A task-parallel unit, which needs no rounds and is never checkpointed."""
+    """Task-parallel units, which need no rounds and are never checkpointed."""
+
+    @property
+    def done(self) -> int:
+        """How many of its units it has done, from the first on."""
 
     def poll(self) -> bytes | None:
-        """Its output files, once it is done."""
+        """Their output, once it has done all that it will."""
 
     def close(self) -> None: ...

@@ -13,7 +13,7 @@ class _RunCalled(BaseException):
 
 
 def intercept(arguments: dict[str, Any]) -> None:
-    """Called first thing by aurora.run."""
+    """Called first thing by aurora.run and aurora.sweep."""
     if _is_importing.get():
         raise _RunCalled(dict(arguments))
 

@@ -15,7 +15,7 @@ from aurora.model.errors import ModelError
 from aurora.model.lp import LP, Fifo
 from aurora.model.native import File, NativePlugin
 from aurora.model.plugin import PDESPlugin
-from aurora.model.spec import RESERVED, Spec, inspect_class
+from aurora.model.spec import Spec, check_names, inspect_class
 from aurora.model.values import Constants, Each, Pickled, is_shared
 
 MOST_LPS = 2**31 - 1
@@ -84,8 +84,8 @@ class Model:
 
     def _first_values(self, spec: Spec, count: int, fields: dict[str, Any]) -> dict[str, Any]:
         for name in fields.keys() - spec.fields.keys():
-            if name in RESERVED and not spec.is_plugin:
-                raise ModelError(f"{spec.name}.{name} takes a name that aurora.LP reserves; rename it")
+            if not spec.is_plugin:
+                check_names(spec.cls, [name])
             close = difflib.get_close_matches(name, spec.fields, 1)
             hint = f"did you mean {close[0]}?" if close else f"declare it in the class, as in `{name}: float`"
             raise ModelError(f"{spec.name} has no field {name}; {hint}")

@@ -118,6 +118,8 @@ class Reach:
             yield from (value.fget, value.fset)
         elif isinstance(value, staticmethod | classmethod | types.MethodType):
             yield value.__func__
+        elif isinstance(value, functools.partial):
+            yield from (value.func, value.args, value.keywords)
         elif isinstance(value, dict | list | tuple):
             yield type(value)
             items = value.values() if isinstance(value, dict) else value
@@ -157,36 +159,38 @@ class Reach:
                         scopes.append((value, vars(value)))
         yield from found
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, with_places: bool = True) -> str:
         """A hash that changes whenever the code or a value that it can read does."""
-        digest = hashlib.sha256()
+        digest, describe = hashlib.sha256(), functools.partial(_describe, with_places=with_places)
         for value in self.values:
-            digest.update(_describe(value).encode(errors="backslashreplace"))
+            digest.update(describe(value).encode(errors="backslashreplace"))
         for _, name, value in self.bindings:
-            digest.update(f"{name}={_describe(value)}".encode(errors="backslashreplace"))
+            digest.update(f"{name}={describe(value)}".encode(errors="backslashreplace"))
         return digest.hexdigest()
 
 
-def _describe(value: Any) -> str:
+def _describe(value: Any, with_places: bool) -> str:
+    describe = functools.partial(_describe, with_places=with_places)
     if isinstance(value, types.FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
         given = (*cells, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
-        names = [item.__qualname__ if inspect.isfunction(item) else _describe(item) for item in given]
-        return f"{_describe(value.__code__)}{names}"
+        names = [item.__qualname__ if inspect.isfunction(item) else describe(item) for item in given]
+        return f"{describe(value.__code__)}{names}"
     if isinstance(value, types.CodeType):
         return repr(
             (
-                (value.co_filename, value.co_qualname, value.co_firstlineno, value.co_linetable),
+                (value.co_filename, value.co_qualname, value.co_firstlineno, value.co_linetable)
+                * with_places,
                 (value.co_code, value.co_names, value.co_varnames, value.co_freevars),
-                _describe(value.co_consts),
+                describe(value.co_consts),
             )
         )
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, tuple):
-        return f"{type(value).__name__}({','.join(map(_describe, value))})"
+        return f"{type(value).__name__}({','.join(map(describe, value))})"
     if isinstance(value, frozenset):
-        return repr(sorted(map(_describe, value)))
+        return repr(sorted(map(describe, value)))
     if value is None or isinstance(value, int | float | complex | str | bytes | Enum | np.generic | np.dtype):
         return repr(value)
     if isinstance(value, type):

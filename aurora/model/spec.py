@@ -11,7 +11,7 @@ import types
 import typing
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +19,8 @@ from aurora.model.errors import ModelError
 from aurora.model.lp import LP
 from aurora.model.native import NativePlugin
 from aurora.model.plugin import PDESPlugin, packs_itself
+from aurora.model.processes import SimPyLP, Wake
 
-RESERVED = frozenset(name for name in dir(LP) if not name.startswith("__"))
 HOOKS = ("on_start", "on_finish")
 
 
@@ -55,6 +55,10 @@ class Spec:
     @property
     def is_plugin(self) -> bool:
         return issubclass(self.cls, PDESPlugin)
+
+    @property
+    def is_simpy(self) -> bool:
+        return issubclass(self.cls, SimPyLP)
 
     def place_of_app_run(self) -> tuple[str, int] | tuple[None, None]:
         """Its file and line, if this is a Python plugin."""
@@ -104,6 +108,15 @@ def _options(annotation: Any) -> tuple[Any, ...]:
     return (type(None) if annotation is None else annotation,)
 
 
+def check_names(cls: type, names: Iterable[str]) -> None:
+    root = SimPyLP if issubclass(cls, SimPyLP) else LP
+    for name in names:
+        if name in dir(root) and not name.startswith(("__", "on_")):
+            raise ModelError(
+                f"{cls.__name__}.{name} takes a name that aurora.{root.__name__} reserves; rename it"
+            )
+
+
 def inspect_class(cls: type[LP | PDESPlugin] | NativePlugin, nearby: Mapping[str, Any]) -> Spec:
     """Read and check what model.add is given. `nearby` holds local names that its annotations may use."""
     if isinstance(cls, NativePlugin):
@@ -112,10 +125,12 @@ def inspect_class(cls: type[LP | PDESPlugin] | NativePlugin, nearby: Mapping[str
         return _inspect_plugin(cls, nearby)
     if not (isinstance(cls, type) and issubclass(cls, LP)) or cls is LP:
         raise TypeError(f"model.add() needs a subclass of aurora.LP or aurora.PDESPlugin, not {cls!r}")
-    own = [base for base in reversed(cls.__mro__) if base not in LP.__mro__]
+    root = SimPyLP if issubclass(cls, SimPyLP) else LP
+    if root is SimPyLP and "__compiled__" in vars(cls):
+        raise ModelError(f"{cls.__name__} is a SimPyLP, which cannot be compiled; remove @aurora.compiled")
+    own = [base for base in reversed(cls.__mro__) if base not in root.__mro__]
     for base in own:
-        for name in RESERVED.intersection([*inspect.get_annotations(base), *vars(base)]):
-            raise ModelError(f"{cls.__name__}.{name} takes a name that aurora.LP reserves; rename it")
+        check_names(cls, [*inspect.get_annotations(base), *vars(base)])
         if "__init__" in vars(base) or vars(base).get("__slots__"):
             raise ModelError(
                 f"{base.__name__} has __init__ or __slots__, but Aurora makes the LPs itself: "
@@ -135,7 +150,11 @@ def inspect_class(cls: type[LP | PDESPlugin] | NativePlugin, nearby: Mapping[str
                     f"{cls.__name__}.{other} and {handler.name} both handle {what}. Annotate each payload "
                     "with a type of its own; a method that is not a handler needs a name without on_"
                 )
-    return Spec(cls, "__compiled__" in vars(cls), fields, hooks, list(found.values()))
+    handlers = list(found.values())
+    if root is SimPyLP:
+        handlers.append(Handler("env", SimPyLP._wake, False, (Wake,)))
+        handlers += [Handler("inbox", SimPyLP._post, True)] * (object not in claimed)
+    return Spec(cls, "__compiled__" in vars(cls), fields, hooks, handlers)
 
 
 def _inspect_plugin(cls: type[PDESPlugin], nearby: Mapping[str, Any]) -> Spec:
@@ -201,7 +220,8 @@ def _handlers(cls: type[LP], fields: dict[str, Any], nearby: Mapping[str, Any]) 
         if not name.startswith("on_") or name in fields or not inspect.isfunction(function):
             continue
         where = f"{cls.__name__}.{name}"
-        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+        may_yield = issubclass(cls, SimPyLP) and name != "on_finish"
+        if (inspect.isgeneratorfunction(function) and not may_yield) or inspect.iscoroutinefunction(function):
             raise ModelError(f"{where} yields or awaits, but a handler runs to its end: send to self.id")
         parameters = list(inspect.signature(function).parameters.values())[1:]
         required = [parameter for parameter in parameters if parameter.default is parameter.empty]

@@ -1,5 +1,6 @@
 """First values of fields, and the pickling that copies them."""
 
+import inspect
 import io
 import pickle
 import sys
@@ -14,7 +15,7 @@ import cloudpickle
 import numpy as np
 
 from aurora.model.lp import Attached
-from aurora.model.reach import is_platform
+from aurora.model.reach import Reach, is_platform
 
 # Every supported Python reads it.
 PROTOCOL = 5
@@ -95,6 +96,15 @@ class Constants:
         if number == len(self.values):
             self.values.append(value)
         return number
+
+    def gather(self, reach: Reach) -> "Constants":
+        for value in reach.values:
+            # A function from a file is found by its name, and listing a generated one would ship bytecode.
+            if inspect.isfunction(value) and value.__module__ != "__main__":
+                continue
+            if is_constant(value) or (has_identity(value) and reach.enters(type(value).__module__)):
+                self.add(value)
+        return self
 
     def number(self, value: object) -> int | None:
         return self._numbers.get(id(value))

@@ -328,6 +328,9 @@ class CutSaved(Message):
 class TaskDone(Message):
     lease: LeaseId
     files: Blob
+    # How many of the lease's units it has done, and in what time.
+    units: Units = 1
+    seconds: Span = 0.0
 
 
 class GiveUp(Message):

@@ -7,6 +7,8 @@ import msgspec
 
 MOST_UNITS = 100_000
 MIB = 1 << 20
+# A sweep's runs are leased in batches of about this long.
+BATCH_SECONDS = 0.25
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 # Small enough that one for each unit still fits in a Count.
@@ -69,6 +71,8 @@ class Chunk(msgspec.Struct):
 
     since: float
     blob: Blob
+    # How many tasks it is from, numbered on from the blob's.
+    units: int = 1
 
 
 class Needs(msgspec.Struct, frozen=True):
@@ -81,6 +85,8 @@ class Needs(msgspec.Struct, frozen=True):
     dhrystone: Span = 0.0
     capability: str | None = None
     version: str | None = None
+    # Python packages, as pip takes them.
+    requirements: list[str] = []
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -125,6 +131,10 @@ class Package(msgspec.Struct):
     # For forecasts of optimism: how many LPs it has, and what saving one's state costs for each event.
     lps: Count = 0
     saving_seconds: Span = 0.0
+    # Whether its tasks are calls of a function, which can be batched and run twice.
+    is_sweep: bool = False
+    # Whether taking up a unit means replaying it from the start.
+    is_replayed: bool = False
 
 
 class Failure(msgspec.Struct):
@@ -163,8 +173,10 @@ class Lease(msgspec.Struct):
     model: Blob
     proxy: str
     shards: list[Shard]
-    # For a task, its unit.
+    # For tasks, the first unit, and how many it may do.
     work: Rota | int
+    units: Units = 1
+    requirements: list[str] = []
 
 
 class Totals(msgspec.Struct):
@@ -218,3 +230,5 @@ class Outcome(msgspec.Struct):
     finals: list[Blob] = []
     fault: bytes | None = None
     error: str | None = None
+    # Why each of a sweep's failed units did, if all the others were done.
+    failed: dict[int, str] = {}

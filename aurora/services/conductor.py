@@ -87,7 +87,7 @@ class Conductor(Run):
         self._sync, self._venture_seconds = entry.package.sync, VENTURE_SECONDS
         # Speculation may have caused a crash or a hang. Nothing runs ahead until the run has passed this.
         self._careful_until = -math.inf
-        self._cut_cost_seconds = 0.0
+        self._cut_cost_seconds = self._past_seconds = 0.0
         # How long an epoch has lately lasted before something was lost.
         self._calm_seconds = math.inf
         self._task: Task | None = None if entry.outcome else term.spawn(self._conduct())
@@ -184,9 +184,14 @@ class Conductor(Run):
 
     def _should_move(self, epoch: Epoch) -> bool:
         now, move_seconds = self.term.core.now, 0.3 + 2 * self._cut_cost_seconds
+        package, is_late = self.entry.package, False
         self.turn_seconds = max(TURN_SECONDS, 10 * move_seconds)
+        if package.is_replayed:
+            # A move repeats all the work so far, which a turn must outweigh and the rest of the run repay.
+            self.turn_seconds += 3 * self._past_seconds
+            is_late = 3 * (epoch.pace.time - package.start) > package.until - package.start
         is_paged = len(epoch.leases) > len(epoch.rooms)
-        if not is_paged and self._placement.review(
+        if not (is_paged or is_late) and self._placement.review(
             epoch.pace, len(epoch.rooms), self.fair_share, now, move_seconds
         ):
             self.term.reshare()
@@ -198,7 +203,7 @@ class Conductor(Run):
             return True
         has_more = len(self.rooms) > len(epoch.rooms) or (is_paged and self.rooms != epoch.rooms)
         is_free = all(self.can_take(slot, 0) for slot in self.rooms)
-        return has_more and is_free and now - epoch.began_at > 2 * move_seconds
+        return has_more and is_free and not is_late and now - epoch.began_at > 2 * move_seconds
 
     def _muster(self) -> Steps[Epoch]:
         entry, term, package = self.entry, self.term, self.entry.package
@@ -375,6 +380,7 @@ class Conductor(Run):
         self.term.core.cancel(self._task)
         if self.epoch:
             stats, pace = self.entry.stats, self.epoch.pace
+            self._past_seconds += pace.slowest_seconds
             stats.rounds += pace.rounds
             stats.speculated += pace.gamble.executed
             stats.rollbacks += pace.gamble.undone

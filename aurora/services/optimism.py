@@ -14,6 +14,8 @@ UNDOING_PER_WAITING, GAIN = 0.3, 0.06
 TRIAL_SECONDS, FIRST_REST_SECONDS = 0.15, 3.0
 # Conservative rounds that compute for less of their time than this leave optimism something to gain.
 BUSY_SHARE = 0.6
+# Not if a lease posts this much in one: it is then waiting for copying, to which optimism only adds.
+BULK_BYTES = 256 << 10
 
 
 class Optimism:
@@ -40,7 +42,7 @@ class Optimism:
             self._waiting_seconds += (now - last[0] - slowest - self._waiting_seconds) / MEMORY_ROUNDS
             self._adapt(posts, gvt - last[1], pace.venture, slowest)
         if self._is_free:
-            self._compare(pace, now)
+            self._compare(pace, posts, now)
 
     def _adapt(self, posts: list[Exchange], stride: float, venture: float | None, slowest: float) -> None:
         wasted, allowed = self._wasted_seconds, UNDOING_PER_WAITING * max(self._waiting_seconds, 1e-9)
@@ -58,7 +60,7 @@ class Optimism:
             is_far_off = balance > 0.9 and slowest < self._waiting_seconds
             self.window *= 1.5 if is_far_off else 1 + GAIN * balance
 
-    def _compare(self, pace: Pace, now: float) -> None:
+    def _compare(self, pace: Pace, posts: list[Exchange], now: float) -> None:
         began_at, events, slowest = self._mark = self._mark or (now, pace.events, pace.slowest_seconds)
         if now - began_at < TRIAL_SECONDS:
             return
@@ -67,7 +69,10 @@ class Optimism:
         if now < self._retry_at:
             is_switching = speed < self._rival
         else:
-            is_switching = self.is_on or not is_busy
+            is_bulky = any(
+                sum(len(block) for _, block in post.outputs.values()) > BULK_BYTES for post in posts
+            )
+            is_switching = self.is_on or not (is_busy or is_bulky)
             if is_switching:
                 self._retry_at, self._rest_seconds = now + self._rest_seconds, 2 * self._rest_seconds
         if is_switching:

@@ -147,14 +147,14 @@ class Run(ABC):
         # A later master's epochs are above all of an earlier one's, even those that it never heard of.
         self.entry.epoch = max(self.entry.epoch + 1, self.term.number << 32)
 
-    def lease(self, slot: Slot, number: int, shards: list[Shard], work: Rota | int) -> None:
+    def lease(self, slot: Slot, number: int, shards: list[Shard], work: Rota | range) -> None:
         entry, package = self.entry, self.entry.package
         entry.clients.add(slot.name)
         entry.stats.clients_used = len(entry.clients)
         name = LeaseId(entry.run, entry.epoch, number)
-        self.term.assign(
-            slot, Lease(name, entry.id, package.code, package.model, self.term.address, shards, work)
-        )
+        what: tuple[Rota | int, int] = (work.start, len(work)) if isinstance(work, range) else (work, 1)
+        where = package.code, package.model, self.term.address, shards
+        self.term.assign(slot, Lease(name, entry.id, *where, *what, package.needs.requirements))
 
     def credit(self, name: str, totals: Totals) -> None:
         entry = self.entry

@@ -1,0 +1,1 @@
+"""Sweeps: many independent runs of one function."""

@@ -1,0 +1,35 @@
+"""A hash of a function or a value, with all the code and data that it can reach."""
+
+import ast
+import contextlib
+import hashlib
+import inspect
+from typing import Any
+
+from aurora.kernel import shipping
+from aurora.model.reach import Reach
+from aurora.model.values import Constants
+
+
+def identify(root: Any) -> str:
+    """Comments, line numbers and file names do not count, since a notebook's change with every start."""
+    reach = Reach([root])
+    digest = hashlib.sha256(reach.fingerprint(with_places=False).encode())
+    code = Constants(filter(callable, reach.values))
+    for value in reach.values:
+        # What cannot be pickled, such as a lock, holds no parameters.
+        with contextlib.suppress(Exception):
+            digest.update(code.dumps(_data(value)))
+    for name, module in sorted(shipping.sources_of(reach).items()):
+        digest.update(f"{name}{ast.dump(ast.parse(module.source))}".encode(errors="backslashreplace"))
+    return digest.hexdigest()
+
+
+def _data(value: Any) -> Any:
+    if inspect.ismethod(value):
+        return vars(value.__self__)
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if inspect.isclass(value) or inspect.ismodule(value) or hasattr(value, "__get__"):
+        return None
+    return vars(value) if callable(value) else value
