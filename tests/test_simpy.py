@@ -72,7 +72,7 @@ def test_processes_run_exactly_as_in_simpy():
 class Caller(aurora.LP):
     def on_start(self):
         self.send(1, 1.0, 7)
-        self.send(1, 2.0, 0.5)
+        self.send(1, 2.0, (0.5,))
         self.send(1, 2.0)
 
     def on_reply(self, what: int):
@@ -86,10 +86,9 @@ class Desk(aurora.SimPyLP):
             item = yield self.inbox.get()
             self.record(Note(item or 0, self.env.now))
 
-    def on_pause(self, seconds: float):
-        yield self.env.timeout(seconds)
+    def on_pause(self, seconds: tuple[float]):
+        yield self.env.timeout(*seconds)
         self.send(0, 1.0, 9)
-        self.stop() if self.now > 100 else None
 
 
 def test_payloads_go_to_a_handler_or_else_the_inbox_after_the_lps_own_events():

@@ -1,5 +1,7 @@
 """How a sweep's runs are leased, in the seeded simulator, and what travels to real clients."""
 
+import bisect
+import itertools
 import os
 import textwrap
 import zipfile
@@ -17,7 +19,7 @@ from aurora.grid.submitter import TasksFailed
 from aurora.grid.tasks import TaskRequest
 from aurora.kernel.work import ErrandFailed
 from aurora.model.tasks import Tasks
-from aurora.protocol.runs import Needs
+from aurora.protocol.runs import BATCH_SECONDS, Needs
 
 posix = pytest.mark.skipif(not psutil.POSIX, reason="sends POSIX signals")
 
@@ -34,7 +36,10 @@ class Timed(Library):
         costs, simulator = list(map(self.seconds, units)), self.grid.simulator
         if None in costs:
             raise ErrandFailed("it crashed")
-        end = simulator.now + sum(costs)
+        # As a real batch does, it stops when its time is up.
+        totals = list(itertools.accumulate(costs))
+        units = units[: bisect.bisect(totals, 2 * BATCH_SECONDS) + 1]
+        end = simulator.now + totals[len(units) - 1]
 
         class Errand:
             done = len(units)
@@ -81,7 +86,7 @@ def test_a_run_that_is_long_anywhere_is_copied_only_once():
 
 
 def test_a_batch_of_slow_runs_is_shared_out():
-    assert swept(1000, lambda unit: 5.0 if 500 <= unit < 516 else 1e-3, cores=4)[0] < 70
+    assert swept(1000, lambda unit: 5.0 if 500 <= unit < 516 else 1e-3, cores=4)[0] < 35
 
 
 def test_a_crash_in_a_batch_is_traced_to_its_run():

@@ -188,6 +188,6 @@ def _raise_if_failed(status: Status) -> None:
         raise msgspec.msgpack.decode(status.outcome.fault, type=Fault).error()
     if status.outcome and status.outcome.failed:
         stats = msgspec.structs.asdict(status.standing.stats)
-        raise TasksFailed(f"the run failed: {status.outcome.error}", status.outcome.failed, stats)
+        raise TasksFailed(f"the run failed: {status.outcome.error}", dict(status.outcome.failed), stats)
     if status.outcome and status.outcome.error:
         raise GridError(f"the run failed: {status.outcome.error}")

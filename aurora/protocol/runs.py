@@ -231,4 +231,4 @@ class Outcome(msgspec.Struct):
     fault: bytes | None = None
     error: str | None = None
     # Why each of a sweep's failed units did, if all the others were done.
-    failed: dict[int, str] = {}
+    failed: list[tuple[int, str]] = []

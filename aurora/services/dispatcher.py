@@ -132,7 +132,7 @@ class Dispatcher(Run):
             attempt = self._attempts[slot]
             if len(attempt.units) > 1:
                 self._queue.append(attempt.units[1:])
-                attempt.units = attempt.units[:1]
+                attempt.units, self._batch = attempt.units[:1], 1
                 return self._take()
             if slot.client is not idle.client:
                 attempt.is_twin = True
@@ -150,7 +150,9 @@ class Dispatcher(Run):
         lines = [f"unit {unit} {why}" for unit, why in itertools.islice(whys.items(), UNITS_NAMED)]
         if len(failed) > UNITS_NAMED:
             lines.append(f"So did {len(failed) - UNITS_NAMED:,} more.")
-        return Outcome(error="\n".join(lines), failed=whys if self.entry.package.is_sweep else {})
+        return Outcome(
+            error="\n".join(lines), failed=list(whys.items()) if self.entry.package.is_sweep else []
+        )
 
     def on_report(self, report: TaskDone) -> Message:
         slot = self.holder(report.lease)
