@@ -203,6 +203,9 @@ class Mayhem:
             sync, lookahead = rng.choice([("conservative", 1.0), ("optimistic", 0.0), ("auto", 0.3)])
             model = relays(size, kind == "fickle", lookahead)
             job = check(model, UNTIL, workers=workers, sync=sync, needs=needs).job(2, workers)
+            if not lookahead and needs.unit_bytes:
+                # Units that take turns run conservatively: an event a round, and a round may take seconds.
+                self.simulator.patience_seconds += 2 * size * UNTIL
         time = 0.0
         for _ in range(rng.randint(2, 8)):
             time += rng.expovariate(1 / rng.choice([0.3, 2.0, 4.0]))

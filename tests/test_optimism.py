@@ -1,7 +1,10 @@
 """What speculation does must never show."""
 
+import logging
+import math
 import os
 import random
+import sys
 import textwrap
 from typing import NamedTuple
 
@@ -18,9 +21,11 @@ from aurora.host.simulator import Weather
 from aurora.kernel.engine import Engine
 from aurora.kernel.partition import blocks
 from aurora.kernel.plain import PlainPopulation
-from aurora.protocol.messages import Exchange, Pace
+from aurora.protocol import messages
+from aurora.protocol.messages import Exchange, Open, Pace
 from aurora.protocol.runs import NEVER, Gamble
 from aurora.services.optimism import Optimism
+from aurora.services.rounds import Rounds
 
 RUN = {"until": 60.0, "seed": 5, "warmup": 10.0, "sample_every": 2.5, "trace": [1, 3]}
 
@@ -68,6 +73,106 @@ def test_only_committed_work_prints(cls, capsys):
     result = Grid(2).run(single(cls, 8, 0.0), until=40, workers=2, sync="optimistic")
     assert sorted(capsys.readouterr().out.splitlines()) == expected
     assert result.stats["rollbacks"] > 0
+
+
+def test_a_logger_that_holds_the_stream_shows_only_committed_work(capsys):
+    logger = logging.getLogger("talk")
+
+    class Logger(Talker):
+        def on_event(self):
+            logging.getLogger("talk").warning("%s %s %s", sys.stdout.encoding, self.id, self.now)
+            self.send(self.rng.integers(8), self.rng.exponential(1.0))
+
+    logger.addHandler(handler := logging.StreamHandler(sys.stdout))
+    result = Grid(2).run(single(Logger, 8, 0.0), until=40, workers=2, sync="optimistic")
+    logger.removeHandler(handler)
+    assert result.stats["rollbacks"] > 0
+    assert len(capsys.readouterr().out.splitlines()) == result.events
+
+
+def test_all_that_is_printed_before_an_error_shows(capsys):
+    class Doomed(Talker):
+        def on_event(self):
+            super().on_event()
+            assert self.now < 20
+
+    printed = []
+    for run in (aurora.run, lambda model: Grid(2).run(model, workers=2, sync="optimistic")):
+        with pytest.raises(aurora.ModelError):
+            run(single(Doomed, 8, 0.0))
+        printed.append(sorted(capsys.readouterr().out.splitlines()))
+    assert printed[0] == printed[1]
+
+
+class Batcher(aurora.LP):
+    """Forwards what it has gathered, so its payloads' pickles depend on whether it has been restored."""
+
+    held: list = []
+
+    def on_start(self):
+        self.send(self.id, self.rng.random(), [])
+
+    def on_event(self, orders):
+        self.held = [*self.held[-2:], *orders[:1], {"item": f"bolt {self.id}"}]
+        self.send(self.id if self.rng.random() < 0.8 else self.rng.integers(4), self.rng.random(), self.held)
+
+
+def test_payloads_that_pickle_differently_after_a_rollback_are_still_the_same():
+    grid = Grid(2)
+    result = grid.run(single(Batcher, 4, 0.0), until=300, workers=2, sync="optimistic")
+    assert result.digest == aurora.run(single(Batcher, 4, 0.0), 300).digest
+    assert (grid.notices, result.stats["rollbacks"] > 0) == ([], True)
+
+
+def test_state_that_cannot_be_saved_for_a_while_ends_optimism_and_not_the_run():
+    class Lazy(Talker):
+        def on_event(self):
+            self.numbers = (n for n in range(3)) if self.now < 0.9 else None
+            self.send(self.id, 0.125)
+
+    result = Grid(2, weather=Weather(1e-4)).run(single(Lazy, 2, 0.0), until=9, workers=2, sync="optimistic")
+    assert result.digest == aurora.run(single(Lazy, 2, 0.0), 9).digest
+
+
+def test_a_cancelled_event_in_the_far_future_is_not_sampled():
+    class Patient(aurora.LP):
+        def on_start(self):
+            self.timeout = self.send(self.id, 1e15)
+            self.send(self.id, 1.0)
+
+        def on_event(self):
+            self.level("calm", self.cancel(self.timeout))
+
+    engine = engine_of(single(Patient, 2), sample_every=0.5)
+    engine.speculate((0.0, 0), NEVER, 100)
+    engine.retreat(NEVER)
+    assert (engine.failure, engine.events, engine.reached) == (None, 2, 1.0)
+
+
+def test_payloads_count_towards_the_log(monkeypatch):
+    class Sower(aurora.LP):
+        def on_start(self):
+            self.send(self.id, 1.0, bytes(100_000))
+
+        def on_event(self, payload):
+            self.on_start()
+
+    monkeypatch.setattr("aurora.kernel.speculation.MOST_LOG_BYTES", 1_000_000)
+    engine = engine_of(single(Sower, 1))
+    for rounds in range(1, 5):
+        engine.speculate(engine.next_moment(), NEVER, 1000)
+        assert (engine.gamble.executed, engine.gamble.is_full) == (5 * rounds, True)
+
+
+def test_a_round_that_retreats_is_still_watched_for_a_hang():
+    rounds = Rounds(Open("store", "run", 1, 2, 0.0, None, math.inf, math.inf, "optimistic"))
+    post = Exchange(None, 0, (1.0, 0), {}, False, 0, math.inf, 0, 0.01, None, False, Gamble(is_ahead=True))
+    rounds.close_round([post, post], 0.0)
+    rounds.cuts_wanted = 1
+    assert (rounds.close_round([post, post], 1.0)[0].step, rounds.pace.venture) == (
+        messages.Step.RETREAT,
+        1.0,
+    )
 
 
 def engine_of(model, **arguments):

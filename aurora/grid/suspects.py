@@ -63,7 +63,7 @@ class Watch:
             if state != self._before.get(name)
         ]
         # A global generator that has been seeded is state outside the LP.
-        found = {Cause.CHANCE: chance + changed, Cause.HASHING: sets, Cause.OUTSIDE: changed + chance}
+        found = {Cause.CHANCE: chance + changed, Cause.HASHING: sets, Cause.OUTSIDE: changed + chance + sets}
         return {cause: list(dict.fromkeys(texts)) for cause, texts in found.items()}
 
 

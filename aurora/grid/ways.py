@@ -69,10 +69,13 @@ class Alone(Engine):
             raise self.failure.fault.error()
 
     def stutter(self, _: int) -> bool:
-        """Run some events and undo them, and then run fewer for good."""
+        """Run some events and undo them; run more, and undo the later ones, which replays the earlier."""
         gvt = self.next_moment()
-        self.speculate(gvt, NEVER, RUN_AHEAD)
+        self.speculate(gvt, NEVER, KEPT)
+        middle = self.next_moment()
         self.retreat(gvt)
+        self.speculate(gvt, NEVER, RUN_AHEAD)
+        self.retreat(min(middle, self.next_moment()))
         return self.advance(NEVER, KEPT)
 
 

@@ -3,6 +3,7 @@
 import array
 import ctypes
 import operator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -44,6 +45,8 @@ class Bridge:
         self._program = program
         self.block = block
         self._recorder = recorder
+        # Speculation sees pickled payloads through this.
+        self.review: Callable[[bytes], bytes] = bytes
         self._tables: dict[type, Table] = {}
         self._known: dict[int, int | bytes] = {}
         self._statistics: dict[str, tuple[int, int]] = {}
@@ -79,7 +82,7 @@ class Bridge:
         shape = self._program.shapes.of_value(payload) if isinstance(payload, _MAYBE_FLAT) else None
         if shape is None:
             try:
-                return PICKLED | SPILLED, self._program.constants.dumps(payload)
+                return PICKLED | SPILLED, self.review(self._program.constants.dumps(payload))
             except Exception as error:
                 raise BrokenRule(
                     f"a payload of type {type(payload).__name__} cannot be sent: {error}"

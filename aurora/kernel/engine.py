@@ -81,7 +81,8 @@ class Engine:
             memory.address(self._routes if any(holders) else None),
         )
         is_plain = any(sort.row is None for sort in program.sorts)
-        self._populate(Bridge(program, block, kernel, self._recorder) if is_plain else None)
+        self._bridge = Bridge(program, block, kernel, self._recorder) if is_plain else None
+        self._populate(self._bridge)
         self._entries = memory.array_of(Entry, 0)
         self._stage = work.STARTING
         self._restored_sends = 0
@@ -226,15 +227,17 @@ class Engine:
 
     def _commit(self, gvt: Moment) -> Speculation:
         if self._speculation is None:
-            self._speculation = Speculation(self._kernel, self._populations)
+            self._speculation = Speculation(self._kernel, self._populations, self._program.constants)
             self._recorder.defer = self._speculation.defer
+            if self._bridge:
+                self._bridge.review = self._speculation.as_first_sent
         self._attempt(self._speculation.commit, gvt, self._sample_until if self._kernel.sampling else None)
         return self._speculation
 
     def speculate(self, gvt: Moment, horizon: Moment, budget: int) -> bool:
         kernel, self._stage = self._kernel, work.RUNNING
         last, outcome = kernel.handled + budget, layout.NEEDS_HANDLER
-        with self._commit(gvt).logging():
+        with (speculation := self._commit(gvt)).logging():
             while outcome in (layout.NEEDS_HANDLER, layout.NEEDS_TRACE):
                 limit = self._limit(horizon)
                 kernel.horizon_time, kernel.horizon_rank = limit[0], limit[1] << GENERATION_SHIFT
@@ -247,6 +250,9 @@ class Engine:
                 if self.failure and self.failure.moment > gvt:
                     self._excuse()
                     break
+        if self.failure:
+            # What was printed on the way to an error may explain it.
+            speculation.commit((gvt[0], gvt[1] + 1), None)
         self._is_full = outcome == layout.FULL
         return outcome != layout.SPENT
 

@@ -290,6 +290,8 @@ class Log(Struct):
     fresh: int
     count: int
     room: int
+    # The bytes of payloads and output that deeds have ever held. The room grows as they are freed.
+    outside: int
     gvt_time: float
     gvt_generation: int
     # The time of the latest committed event.

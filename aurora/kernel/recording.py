@@ -54,7 +54,7 @@ class Recorder:
         self._changes: list[tuple[int, str, str]] = []
         self._sample = 0
         # Speculation holds rows back through this.
-        self.defer: Callable[[Callable[[], object]], object] | None = None
+        self.defer: Callable[[Callable[[], object], int], object] | None = None
         # No row that is waiting is earlier than this.
         self.since: float = kernel.event.time
 
@@ -82,7 +82,10 @@ class Recorder:
 
     def _append(self, table: str, values: list[Any]) -> bytes:
         row = msgspec.msgpack.encode([self._kernel.event.time, self._kernel.event.target, *values])
-        self.defer(functools.partial(self._keep, table, row)) if self.defer else self._keep(table, row)
+        if self.defer:
+            self.defer(functools.partial(self._keep, table, row), len(row))
+        else:
+            self._keep(table, row)
         return row
 
     def _keep(self, table: str, row: bytes) -> None:

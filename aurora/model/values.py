@@ -123,6 +123,16 @@ class Constants:
     def loads(self, data: bytes) -> Any:
         return Unpickler(io.BytesIO(data), self).load() if _OUR_NAME in data else pickle.loads(data)
 
+    def are_alike(self, first: bytes, second: bytes) -> bool:
+        """Whether two pickles differ only in which equal parts are one object."""
+        pickler = Pickler(self)
+        # It then writes a part out wherever it occurs, and refuses cycles.
+        pickler.fast = True
+        try:
+            return pickler.dumps(self.loads(first)) == pickler.dumps(self.loads(second))
+        except (ValueError, RecursionError):
+            return False
+
     def thaw(self, value: Any) -> Any:
         """A first value as an LP gets it."""
         return self.loads(value.data) if isinstance(value, Pickled) else value

@@ -48,7 +48,9 @@ class Rounds:
         else:
             self._optimism.learn(self.pace, posts, min(nexts)[0], now)
             step, limits = self._decide(posts, nexts)
-            self.pace.venture = max(limits)[0] if step is Step.SPECULATE else None
+            # A lease that is told to retreat may still be running the end of its last window.
+            if step is not Step.RETREAT:
+                self.pace.venture = max(limits)[0] if step is Step.SPECULATE else None
         return [Window(step, limit, blocks, self._gvt) for limit, blocks in zip(limits, inputs, strict=True)]
 
     def _measure(self, posts: list[Exchange], now: float) -> None:
@@ -74,16 +76,17 @@ class Rounds:
             [post.failure for post in posts if post.failure], key=lambda each: each.order, default=None
         )
         end = min((until, 0), (stop, INSTANT_END), _end_after(failure))
-        self._gvt, is_ahead = min(earliest, end), any(post.gamble.is_ahead for post in posts)
+        self._gvt = min(earliest, end)
+        is_ahead = any(post.gamble.is_ahead and not post.failure for post in posts)
 
         # A stop or an error is final only when no lease can still find an earlier one.
         if earliest >= end:
+            if is_ahead:
+                return Step.RETREAT, [NEVER] * len(posts)
             if failure and failure.moment[0] <= stop:
                 self.pace.failure = failure
             elif failure or reached > stop:
                 self.pace.is_overshot = True
-            elif is_ahead:
-                return Step.RETREAT, [NEVER] * len(posts)
             else:
                 return Step.FINISH, [(end_time(stop, until, reached), 0)] * len(posts)
             return Step.HALT, [NEVER] * len(posts)

@@ -56,8 +56,13 @@ def carry_out(kernel: Kernel, deed: Deed) -> None:
 
 @export
 def commit(kernel: Kernel, time: float, generation: int) -> float:
-    """Commit the deeds before a moment, and return a time that no deed left precedes."""
-    log, earliest = kernel.log, INFINITY
+    """Commit the deeds before a moment, and return a time that no deed left precedes.
+
+    With a time of minus infinity, commit those before GVT that were cancelled, and no others.
+    """
+    log, earliest, is_all = kernel.log, INFINITY, time > -INFINITY
+    if not is_all:
+        time, generation = log.gvt_time, log.gvt_generation
     log.needed = log.count
     for index in range(log.pages.size // PAGE_SIZE):
         page, start = as_page(log.pages.data)[index], log.deeds_base + index * PAGE_DEEDS
@@ -68,7 +73,10 @@ def commit(kernel: Kernel, time: float, generation: int) -> float:
                 if deed.state != UNDECIDED:
                     continue
                 event = deed.event
-                if event.time < time or (event.time == time and event.rank >> GENERATION_SHIFT < generation):
+                is_past = event.time < time or (
+                    event.time == time and event.rank >> GENERATION_SHIFT < generation
+                )
+                if is_past and (is_all or deed.is_skipped):
                     carry_out(kernel, deed)
                     deed.state = COMMITTED
                     log.undecided -= 1

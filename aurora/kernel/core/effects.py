@@ -6,7 +6,7 @@ An entry is a word that gives its type and its size, and then that many bytes.
 from aurora.kernel.core.language import native
 from aurora.kernel.core.machine import apart, as_event, as_words, bits_of, extend
 from aurora.kernel.core.pending import gist
-from aurora.kernel.layout import EVENT_SIZE, REPLAYING, Kernel
+from aurora.kernel.layout import EVENT_SIZE, REPLAYING, SPILLED, Kernel
 
 SENT, CANCELLED, TALLIED, LEVELLED, RECORDED = range(5)
 
@@ -27,6 +27,8 @@ def note_send(kernel: Kernel, time: float, rank: int, to: int, serial: int, firs
     stub.time, stub.rank, stub.sender, stub.target = time, rank, kernel.event.target, to
     stub.serial, stub.first, stub.second = serial, first, second
     stub.first = gist(kernel, stub)
+    if serial & SPILLED:
+        kernel.log.outside += second
     return kernel.mode != REPLAYING
 
 

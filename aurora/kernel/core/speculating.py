@@ -19,6 +19,7 @@ from aurora.kernel.layout import (
     IDLE,
     RUNNING,
     SPENT,
+    SPILLED,
     UNDECIDED,
     Deed,
     Event,
@@ -51,6 +52,8 @@ def begin_deed(kernel: Kernel) -> bool:
     deed.start, deed.effects = start, log.notes_base + log.notes.size
     deed.end, past.last, past.time = deed.effects, log.count, deed.event.time
     note_deed(log, deed)
+    if deed.event.serial & SPILLED:
+        log.outside += deed.event.second
     log.count += 1
     log.undecided += 1
     return True
@@ -103,7 +106,7 @@ def run_ahead(kernel: Kernel, budget: int) -> int:
             free_payload(event)
             pop(kernel.calendar, event)
             continue
-        if log.deeds.size + log.notes.size > log.room and not is_safe(kernel, event):
+        if log.deeds.size + log.notes.size + log.outside > log.room and not is_safe(kernel, event):
             return FULL
         enter(kernel, event)
         if (
