@@ -55,6 +55,7 @@ class Sample(StrEnum):
     CHEMISTRY = "Chemistry"
     PCS = "PCS"
     HOSPITALS = "Hospitals"
+    SITES = "Sites"
     TEST = "TestSimPkg"
     PI = "Pi"
 

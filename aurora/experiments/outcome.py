@@ -82,7 +82,10 @@ class Sweep:
 
     def to_csv(self, path: str | os.PathLike[str], *, summary: bool = False) -> None:
         """Write the runs, or the summary."""
-        sheets.write_csv(self.summary if summary else self.runs, Path(path))
+        table = self.summary if summary else self.runs
+        sheets.write_csv(
+            Path(path), zip(table.column_names, (c.to_pylist() for c in table.columns), strict=True)
+        )
 
     def to_parquet(self, path: str | os.PathLike[str], *, summary: bool = False) -> None:
         """Write the runs, or the summary."""

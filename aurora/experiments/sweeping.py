@@ -67,7 +67,7 @@ def sweep(
     importing.intercept({})
     began_at, folder = time.monotonic(), None if out is None else Path(out).absolute()
     if importlib.util.find_spec("scipy") is None:
-        raise ModuleNotFoundError('a sweep needs SciPy: pip install "aurora-pdes[experiments]"')
+        raise ModuleNotFoundError("a sweep needs SciPy, from Aurora's extra `experiments`: pip install scipy")
     points, seed = design.points_of(parameters), whole("seed", seed)
     design.check_calls(fn, points)
     plan = Plan(len(points), replications, precision, max_replications)

@@ -1,25 +1,24 @@
 """Tables as CSV that a spreadsheet can open safely."""
 
+import csv
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 # A spreadsheet would take such text for a formula, unless it has an apostrophe in front.
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_FORMULA = re.compile(r"(?![+-]?[\d.,]+([eE][+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 
-def write_csv(table: Any, path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.compute
-    import pyarrow.csv
+def _cell(value: Any) -> Any:
+    if type(value) is str:
+        return f"'{value}" if _FORMULA.match(value) else value
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
 
-    columns = [
-        pyarrow.compute.replace_substring_regex(column, _FORMULA, r"'\1")
-        if pa.types.is_string(column.type)
-        else column
-        for column in table.columns
-    ]
-    with path.open("wb") as file:
-        pyarrow.csv.write_csv(
-            pa.table(columns, [re.sub(_FORMULA, r"'\1", n) for n in table.column_names]), file
-        )
+
+def write_csv(path: Path, columns: Iterable[tuple[str, Iterable[Any]]]) -> None:
+    names, values = zip(*columns, strict=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, names))
+        writer.writerows(zip(*(map(_cell, column) for column in values), strict=True))

@@ -29,6 +29,8 @@ _INSTALLED = tuple(
 AURORA = os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(__file__))), "")
 SAMPLES = os.path.join(AURORA, "samples", "")
 _PLATFORM = sys.stdlib_module_names | {"aurora", "numba", "numpy"}
+# These define LPs and payloads, as a modeller's files do.
+_MODELS = {"aurora.batch.cluster"}
 # Enough to find the functions in a dispatch table, without reading through bulk data.
 _ITEMS_SEARCHED = 1000
 
@@ -58,7 +60,7 @@ def is_local(module: str) -> bool:
 
 
 def is_platform(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _PLATFORM and not is_local(module or "")
+    return (module or "").partition(".")[0] in _PLATFORM and not (is_local(module or "") or module in _MODELS)
 
 
 def codes(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -1,0 +1,61 @@
+"""The scheduler's memory: NumPy records that Python and the compiled code share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+NONE, EASY, EASY_STRICT, CONSERVATIVE, CONSERVATIVE_STRICT, REPLAY = range(6)
+BACKFILLS = {
+    "easy": EASY,
+    "conservative": CONSERVATIVE,
+    "easy-strict": EASY_STRICT,
+    "conservative-strict": CONSERVATIVE_STRICT,
+    "none": NONE,
+}
+# The sign with which a job's limit counts.
+PRIORITIES = {"fcfs": 0, "sjf": 1, "ljf": -1}
+LOADED, COMING, WAITING, RUNNING, DONE, REJECTED = range(6)
+NIL = -1
+
+JOB = np.dtype(
+    [
+        # Its place in a tree, and its subtree's least limit and total nodes.
+        ("key", "f8"),
+        ("least", "f8"),
+        ("total", "i8"),
+        ("left", "i4"),
+        ("right", "i4"),
+        ("parent", "i4"),
+        ("weight", "i4"),
+        ("limit", "f8"),
+        ("nodes", "i8"),
+        ("submit", "f8"),
+        ("run", "f8"),
+        # While it waits, any start that it has been promised.
+        ("start", "f8"),
+        ("state", "i4"),
+        # How many jobs were enqueued before it.
+        ("turn", "i4"),
+    ]
+)
+# The waiting jobs of one width, as a tree in the order of backfill candidates.
+WIDTH = np.dtype([("nodes", "i8"), ("least", "f8"), ("root", "i8")])
+END = np.dtype([("time", "f8"), ("job", "i8")])
+# From this time until the next step's, so many nodes are neither in use nor promised.
+STEP = np.dtype([("time", "f8"), ("free", "i8")])
+MACHINE = np.dtype(
+    [(name, "i8") for name in ("backfill", "priority", "free", "root", "widths", "steps")]
+    # Places in the queue: its end, the first job still to come, and the first that may be waiting.
+    + [(name, "i8") for name in ("queued", "arrived", "head")]
+    + [(name, "i8") for name in ("waiting", "running", "done")]
+    + [(name, "f8") for name in ("now", "promised", "first_submit", "latest_end", "makespan", "area")]
+    + [(name, "f8") for name in ("waits", "runs", "slowdowns")]
+)
+
+
+def compiled(function: F) -> F:
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))

@@ -1,0 +1,1 @@
+"""The batch scheduler as a gRPC service, and its client."""
