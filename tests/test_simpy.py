@@ -198,3 +198,27 @@ def test_what_a_simpy_lp_cannot_be_is_refused():
         single(aurora.compiled(type("Fast", (aurora.SimPyLP,), {})))
     with pytest.raises(aurora.ModelError, match=r"Own.env takes a name that aurora.SimPyLP reserves"):
         single(type("Own", (aurora.SimPyLP,), {"env": None}))
+
+
+@pytest.mark.parametrize("payload", [7, "text", {"a": [1]}])
+def test_any_payload_arrives_at_its_time_and_is_replayed(payload, hasty):
+    class Pen(aurora.SimPyLP):
+        def on_start(self):
+            self.env.process(self.write())
+            self.env.process(self.read())
+
+        def write(self):
+            while True:
+                yield self.env.timeout(1)
+                self.send(1 - self.id, 1.5, payload)
+
+        def read(self):
+            while (yield self.inbox.get()) == payload:
+                self.record(Note(0, self.env.now))
+
+    grid = Grid(2)
+    task = grid.submit(single(Pen, 2), until=200, workers=2)
+    grid.run_to(100)
+    grid.lose_client("client0")
+    clocks = grid.wait(task).tables["Note"]["clock"].to_pylist()
+    assert clocks[::2] == [time + 2.5 for time in range(198)]

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import functools
 import math
+import operator
 import os
 import random
 import statistics
@@ -296,3 +297,55 @@ def test_the_command(tmp_path):
     said = call("aurora", "sweep", "bank.py:bank", "tellers=0,1", "--only", 5, cwd=tmp_path, fails=True)
     assert "Replication 5 with tellers=0" in said and "1 runs, 1 failed" in said
     assert "not a number" in call("aurora", "sweep", "bank.py", "tellers=1..4", cwd=tmp_path, fails=True)
+
+
+DRAWS = random.expovariate, np.random.exponential, stats.expon(scale=2).rvs
+
+
+def test_references_to_the_global_generators_follow_the_seed_on_workers():
+    def draw(seed, given):
+        return {
+            "given": given.rvs(),
+            **{str(number): each() if number else each(1) for number, each in enumerate(DRAWS)},
+        }
+
+    def plain(seed):
+        random.seed(seed)
+        np.random.seed(seed)
+        return draw(seed, stats.expon())
+
+    runs = aurora.sweep(lambda seed, d: draw(seed, d), {"d": stats.expon()}, 4, workers=2).runs
+    assert runs.select(["given", "0", "1", "2"]).to_pylist() == [plain(s) for s in runs["seed"].to_pylist()]
+
+
+def test_a_folder_is_refused_once_another_method_of_the_object_has_changed(tmp_path):
+    class Clinic:
+        def beds(self):
+            return 1
+
+        def run(self, seed):
+            return self.beds()
+
+    sweep(Clinic().run, out=tmp_path / "out")
+    Clinic.beds = lambda self: 2
+    with pytest.raises(FileExistsError, match="other code"):
+        sweep(Clinic().run, out=tmp_path / "out")
+
+
+def test_objects_that_look_alike_are_told_apart():
+    result = sweep(lambda seed, f, x: f(x), {"f": [lambda x: x, lambda x: -x], "x": [1, 2, 3]}, 2)
+    assert set(result.runs["f"].to_pylist()) == {"<lambda> #1", "<lambda> #2"}
+    assert len(result.plot().axes[0].containers) == 2
+    picks = {"pick": [operator.itemgetter(0), operator.itemgetter(1)]}
+    assert sweep(lambda seed, pick: pick([5, 6]), picks).runs["value"].to_pylist() == [5, 6]
+
+
+def test_a_rare_event_that_has_not_happened_is_not_precise():
+    with pytest.warns(UserWarning, match="lack the precision after 50"):
+        sweep(lambda seed: 0, precision={"value": "10%"}, max_replications=50)
+
+
+def test_a_point_that_always_crashes_costs_the_others_nothing():
+    with pytest.warns(UserWarning, match="exited with code 1"):
+        result = aurora.sweep(lambda seed, x: x or os._exit(1), {"x": [0, 1]}, 12, workers=2)
+    assert (result.runs.num_rows, [each.point for each in result.failures]) == (12, [{"x": 0}] * 12)

@@ -38,6 +38,8 @@ def _values(name: str, values: Any) -> list[Any]:
     if isinstance(values, Set):
         raise TypeError(f"the values of {name} are a set, which has no order; give a list")
     is_one = isinstance(values, str | bytes | Mapping | type) or not isinstance(values, Iterable)
+    # A table yields its columns.
+    is_one |= hasattr(values, "columns")
     listed = [values] if is_one else list(itertools.islice(values, MOST_RUNS + 1))
     if not listed:
         raise ValueError(f"{name} has no values")
@@ -96,6 +98,23 @@ def seeds_of(seed: int, replications: Iterable[int]) -> list[int]:
 
 def label(value: Any) -> str:
     return value if isinstance(value, str) else str(getattr(value, "__name__", None) or repr(value))
+
+
+def named(points: list[Point]) -> list[Point]:
+    """With labels for objects, numbered where different ones would look the same."""
+    labels, seen = dict[int, str](), dict[str, list[Any]]()
+    for value in (value for point in points for value in point.values()):
+        if type(value) not in SCALARS and id(value) not in labels:
+            labels[id(value)] = label(value)
+            seen.setdefault(labels[id(value)], []).append(value)
+    for text, values in seen.items():
+        kinds = [identify(value) for value in values] if len(values) > 1 else []
+        numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds), 1)}
+        if len(numbers) > 1:
+            labels |= {
+                id(value): f"{text} #{numbers[kind]}" for value, kind in zip(values, kinds, strict=True)
+            }
+    return [{name: labels.get(id(value), value) for name, value in point.items()} for point in points]
 
 
 def show(point: Point) -> str:

@@ -62,7 +62,8 @@ class Precision:
         for name, (size, is_relative) in self.goals.items():
             found = interval(outputs.get(name) for outputs in runs)
             half, goal = found.high - found.mean, size * abs(found.mean) / 100 if is_relative else size
-            worst = max(worst, 0.0 if half <= goal else half / goal if half > goal > 0 else math.inf)
+            # No share of a mean of 0 will do: a rare event may just not have happened yet.
+            worst = max(worst, 0.0 if half <= goal > 0 else half / goal if half > goal > 0 else math.inf)
         return worst
 
     def next_count(self, runs: list[Outputs], count: int) -> int:

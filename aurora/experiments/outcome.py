@@ -46,7 +46,8 @@ class Sweep:
         return f"<Sweep of {len(self.points):,} points: {sum(map(len, self._runs)):,} runs{failed}>"
 
     def _parameters(self) -> list[Any]:
-        return [_parameter([point.get(name) for point in self.points]) for name in self.parameters]
+        points = design.named(self.points)
+        return [_parameter([point.get(name) for point in points]) for name in self.parameters]
 
     @functools.cached_property
     def runs(self) -> Any:

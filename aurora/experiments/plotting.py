@@ -1,10 +1,11 @@
 """Means and their intervals, against one parameter."""
 
 import math
+import textwrap
 from collections import defaultdict
 from typing import Any
 
-from aurora.experiments.design import Point, label, show
+from aurora.experiments.design import Point, label, named
 from aurora.experiments.intervals import Interval
 
 MOST_PANELS, MOST_LINES = 24, 40
@@ -14,6 +15,7 @@ def plot(points: list[Point], intervals: dict[str, list[Interval]], x: str | Non
     import matplotlib.pyplot as plt
     from matplotlib.ticker import MaxNLocator
 
+    points = named(points)
     names = list(dict.fromkeys(name for point in points for name in point))
     levels = {name: list(dict.fromkeys(label(point.get(name)) for point in points)) for name in names}
     if x is not None and x not in names:
@@ -21,9 +23,8 @@ def plot(points: list[Point], intervals: dict[str, list[Interval]], x: str | Non
     x = x or max(names, key=lambda name: len(levels[name]), default="")
     lines: dict[str, list[int]] = defaultdict(list)
     for index, point in enumerate(points):
-        lines[show({name: point.get(name) for name in names if name != x and len(levels[name]) > 1})].append(
-            index
-        )
+        setting = (f"{name}={point.get(name)}" for name in names if name != x and len(levels[name]) > 1)
+        lines[", ".join(setting)].append(index)
     if len(intervals) > MOST_PANELS:
         raise ValueError(f"a plot shows at most {MOST_PANELS} outputs; name some of the {len(intervals):,}")
     if len(lines) > MOST_LINES:
@@ -54,6 +55,8 @@ def plot(points: list[Point], intervals: dict[str, list[Interval]], x: str | Non
                 axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.grid(alpha=0.3)
         if len(lines) > 1:
-            figure.legend(bars, list(lines), loc="outside right center")
+            figure.legend(
+                bars, [textwrap.fill(line, 40, max_lines=6) for line in lines], loc="outside right center"
+            )
         figure.suptitle("Means, with 95% intervals")
     return figure

@@ -25,6 +25,7 @@ from aurora.kernel import shipping
 from aurora.kernel.faults import clip
 from aurora.model.model import Model
 from aurora.model.reach import is_ours
+from aurora.model.values import global_generators
 from aurora.protocol.runs import BATCH_SECONDS
 
 Outputs = dict[str, int | float | None]
@@ -54,8 +55,8 @@ class Study:
     keys: list[bytes]
     until: float | None
     warmup: float | None
-    # On another's machine, a missing module is that machine's fault.
-    is_away: bool = False
+    # On another's machine, the submitter's modules: lacking one of those is that machine's fault.
+    at_home: frozenset[str] = frozenset()
     # For a debugger.
     last_error: BaseException | None = None
 
@@ -75,11 +76,12 @@ class Study:
         random.seed(seed)
         np.random.seed(seed)
         try:
-            arguments = point if SCALARS.issuperset(map(type, point.values())) else copy.deepcopy(point)
+            arguments = _copy(point)
             answer = self._read(self.function(seed=seed, **arguments), seed)
             return _numbers(answer, point | {"replication": replication, "seed": seed})
         except (Exception, SystemExit) as error:
-            if isinstance(error, bdb.BdbQuit) or (self.is_away and isinstance(error, ModuleNotFoundError)):
+            lacking = isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0]
+            if isinstance(error, bdb.BdbQuit) or lacking in self.at_home:
                 raise
             self.last_error = error
             return _describe(error)
@@ -100,6 +102,12 @@ class Study:
         if isinstance(answer, numbers.Real):
             return {"value": answer}
         return answer._asdict() if hasattr(answer, "_asdict") else answer
+
+
+def _copy(point: Point) -> Point:
+    if SCALARS.issuperset(map(type, point.values())):
+        return point
+    return copy.deepcopy(point, {id(each): each for each in global_generators()})
 
 
 def _numbers(answer: Any, columns: Point) -> Outputs:
@@ -158,10 +166,7 @@ class Expedition:
             for name, data in self.files.items():
                 Path(name).parent.mkdir(parents=True, exist_ok=True)
                 Path(name).write_bytes(data)
-        study = shipping.unpack(self.study).value
-        return functools.partial(
-            Batch, dataclasses.replace(study, is_away=self.files is not None), self.trials
-        )
+        return functools.partial(Batch, shipping.unpack(self.study).value, self.trials)
 
 
 class Batch:

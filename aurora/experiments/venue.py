@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import pickle
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,11 +57,15 @@ class Venue:
         return None
 
     def _on_a_grid(self, trials: list[Trial], show: Show) -> None:
+        # So that a point that always crashes does not use up the crashes that a sweep may have.
+        trials = sorted(trials, key=lambda trial: trial[1])
         report, workers = Report(Settings(until=float(len(trials))), "", {}, len(trials), True), self.workers
 
         @functools.cache
         def job() -> Job:
-            study = shipping.pack_with_globals(self.study, [self.study.function, *self._objects()])
+            modules = frozenset(() if self.grid is None else (each.name for each in pkgutil.iter_modules()))
+            away = dataclasses.replace(self.study, at_home=modules)
+            study = shipping.pack_with_globals(away, [self.study.function, *self._objects()])
             expedition = Expedition(study.model, trials, None if self.grid is None else self.files)
             parcel = dataclasses.replace(study, model=pickle.dumps(expedition, PROTOCOL))
             needs = Needs(requirements=self.requirements)
@@ -76,8 +81,14 @@ class Venue:
             stats = result.stats
         except TasksFailed as error:
             # Unless the job was an earlier sweep's, whose units were other runs.
-            lost = [(trials[unit], why) for unit, why in error.units.items() if job.cache_info().currsize]
-            self.journal.keep([Row(self.study.keys[index], k, why) for (index, k, _), why in lost])
+            rows = [
+                Row(self.study.keys[index], k, error.units.get(unit, f"it was given up, since {error}"))
+                for unit, (index, k, _) in enumerate(trials if job.cache_info().currsize else ())
+            ]
+            made = self.journal.outputs, self.journal.failures
+            self.journal.keep(
+                [row for row in rows if not any(row.replication in each[row.point] for each in made)]
+            )
             stats = error.stats
         self.stats["clients_used"] = max(self.stats["clients_used"], stats["clients_used"])
         self.stats["leases_lost"] += stats["leases_lost"]

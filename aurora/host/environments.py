@@ -54,6 +54,9 @@ def missing(requirements: list[str]) -> list[str]:
         else:
             if not wanted.specifier.contains(version, prereleases=True):
                 lacks.append(f"{wanted} (it has {version})")
+            for part in map(Requirement, (wanted.extras and importlib.metadata.requires(wanted.name)) or ()):
+                if part.marker and any(part.marker.evaluate({"extra": extra}) for extra in wanted.extras):
+                    lacks += missing([f"{part.name}{part.specifier}"])
     return lacks
 
 

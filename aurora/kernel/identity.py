@@ -26,10 +26,15 @@ def identify(root: Any) -> str:
 
 
 def _data(value: Any) -> Any:
-    if inspect.ismethod(value):
-        return vars(value.__self__)
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
-    if inspect.isclass(value) or inspect.ismodule(value) or hasattr(value, "__get__"):
+    if (
+        inspect.isclass(value)
+        or inspect.ismodule(value)
+        or inspect.ismethod(value)
+        or hasattr(value, "__get__")
+    ):
         return None
-    return vars(value) if callable(value) else value
+    if not callable(value):
+        return value
+    return vars(value) if hasattr(value, "__dict__") else value.__reduce__()

@@ -72,20 +72,25 @@ class PlainPopulation(Population):
             for lp, one in zip(objects, values, strict=False):
                 setattr(lp, name, one)
 
+    def _function_of(self, handler: Handler) -> Callable[..., Any]:
+        return handler.function
+
     def bind(self, entry: Any, handler: Handler, shape: Shape | None) -> None:
-        self._point(entry, handler.function, [] if shape is None else list(self._steps(shape)))
+        self._point(entry, self._function_of(handler), [] if shape is None else list(self._steps(shape)))
 
     def bind_pickled(self, entry: Any) -> None:
         spec, loads, kernel = self.sort.spec, self.program.constants.loads, self._bridge.kernel
-        by_class: dict[type, Handler] = {}
+        by_class: dict[type, Callable[..., Any]] = {}
 
         def route(lp: LP, data: bytes) -> None:
             payload = loads(data)
-            handler = by_class.get(type(payload)) or handler_for(spec, payload, kernel.event.sender)
+            function = by_class.get(type(payload)) or self._function_of(
+                handler_for(spec, payload, kernel.event.sender)
+            )
             # A tuple's handler also depends on its items.
             if type(payload) is not tuple:
-                by_class[type(payload)] = handler
-            handler.function(lp, payload)
+                by_class[type(payload)] = function
+            function(lp, payload)
 
         self._point(entry, route, [MAKE_BYTES])
 
@@ -143,6 +148,9 @@ class PlainPopulation(Population):
             vars(lp).update(kept)
         else:
             set_state(lp, self._loads(kept)[0])
+
+    def inspect(self, index: int) -> dict[str, Any]:
+        return self.program.constants.copies(vars(self.objects[index]))
 
     def _blame(self, objects: list[LP], error: Exception) -> Fault:
         """Find the attribute that could not be pickled."""

@@ -53,14 +53,13 @@ class SimPyPopulation(PlainPopulation):
             lp._open(self.program.settings.start)
 
     def bind(self, entry: Any, handler: Handler, shape: Shape | None) -> None:
-        if handler.function is SimPyLP._wake:
-            return super().bind(entry, handler, None)
-        hooks = {"on_start": self._start, "on_finish": self._finish}
-        function = hooks[handler.name] if handler.name in hooks else self._wrap(handler)
-        return super().bind(entry, Handler(handler.name, function, handler.takes_payload), shape)
+        super().bind(entry, handler, None if handler.function is SimPyLP._wake else shape)
 
-    def _wrap(self, handler: Handler) -> Any:
-        return functools.partial(self._receive, self.sort.spec.handlers.index(handler))
+    def _function_of(self, handler: Handler) -> Any:
+        if handler.function is SimPyLP._wake:
+            return handler.function
+        hook = {"on_start": self._start, "on_finish": self._finish}.get(handler.name)
+        return hook or functools.partial(self._receive, self.sort.spec.handlers.index(handler))
 
     def _start(self, lp: SimPyLP) -> None:
         lp._call(self.sort.spec.hooks["on_start"].function)

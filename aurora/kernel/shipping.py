@@ -29,7 +29,7 @@ from aurora.kernel.program import Program
 from aurora.model.errors import CannotTravel
 from aurora.model.importing import execute
 from aurora.model.reach import Reach, codes, is_local, is_local_file
-from aurora.model.values import PROTOCOL, Constants, has_identity
+from aurora.model.values import PROTOCOL, Constants, by_reference, has_identity
 
 # The globals and class attributes that some code reads, which may have changed since import.
 Bindings = list[tuple[Any, str, bytes]]
@@ -101,7 +101,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return _load_code, (cloudpickle.dumps(value), value.co_filename)
         if id(value) in self._homes:
             return getattr, self._homes[id(value)]
-        reduced = super().reducer_override(value)
+        reduced = by_reference(value) or super().reducer_override(value)
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)
         elif isinstance(value, type | types.FunctionType) and reduced is NotImplemented:

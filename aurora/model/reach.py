@@ -119,7 +119,7 @@ class Reach:
         elif isinstance(value, property):
             yield from (value.fget, value.fset)
         elif isinstance(value, staticmethod | classmethod | types.MethodType):
-            yield value.__func__
+            yield from (value.__func__, getattr(value, "__self__", None))
         elif isinstance(value, functools.partial):
             yield from (value.func, value.args, value.keywords)
         elif isinstance(value, dict | list | tuple):

@@ -1,8 +1,10 @@
 """First values of fields, and the pickling that copies them."""
 
+import contextlib
 import inspect
 import io
 import pickle
+import random
 import sys
 import types
 import weakref
@@ -133,6 +135,14 @@ class Constants:
         except (ValueError, RecursionError):
             return False
 
+    def copies(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """What cannot be copied, such as a SimPy resource, stands for itself."""
+        copies = dict(attributes)
+        for name, value in attributes.items():
+            with contextlib.suppress(Exception):
+                copies[name] = self.loads(self.dumps(value))
+        return copies
+
     def thaw(self, value: Any) -> Any:
         """A first value as an LP gets it."""
         return self.loads(value.data) if isinstance(value, Pickled) else value
@@ -145,6 +155,22 @@ def _revive(values: list[Any]) -> Constants:
 def constant(number: int) -> Any:
     """Stands in a pickle for a lookup in the table, which Unpickler supplies."""
     raise pickle.UnpicklingError("this pickle needs its model")
+
+
+def global_generators() -> list[Any]:
+    """What the functions of `random` and `numpy.random` draw from. A copy would not follow their seeding."""
+    return [function.__self__ for function in (random.random, np.random.rand)]  # type: ignore[attr-defined]
+
+
+def _global_generator(index: int) -> Any:
+    return global_generators()[index]
+
+
+def by_reference(value: object) -> Any:
+    """How to pickle a global generator, and None for anything else."""
+    if type(value).__name__ in ("Random", "RandomState") and value in global_generators():
+        return _global_generator, (global_generators().index(value),)
+    return None
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -169,7 +195,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.constants.add(value)
         if (number := self.constants.number(value)) is not None:
             return constant, (number,)
-        return super().reducer_override(value) if callable(value) else NotImplemented
+        return super().reducer_override(value) if callable(value) else by_reference(value) or NotImplemented
 
 
 def state_of(owner: Any) -> Any:

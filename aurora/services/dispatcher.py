@@ -21,8 +21,8 @@ UNITS_NAMED = 10
 BATCH_GROWTH = 16
 # A batch is a straggler after this many times the usual time, and this much more.
 STRAGGLING, STRAGGLING_SECONDS = 1.5, 1.0
-# Each crash costs a new process, so a sweep may have a few, and one more for each run that it has made.
-FEW_CRASHES, MOST_CRASHES = 30, 3000
+# Each crash costs a new process, so a sweep may have a few, and some more for each run that it has made.
+FEW_CRASHES, CRASHES_PER_RUN, MOST_CRASHES = 30, 10, 3000
 OPEN, DONE, FAILED = range(3)
 
 
@@ -200,9 +200,10 @@ class Dispatcher(Run):
         if (
             blame
             and self.entry.package.is_sweep
-            and self._crashes > min(FEW_CRASHES + self._done, MOST_CRASHES)
+            and self._crashes > min(FEW_CRASHES + CRASHES_PER_RUN * self._done, MOST_CRASHES)
         ):
-            self.end(Outcome(error=f"{self._crashes:,} attempts have failed; last, {blame.error}"))
+            error = f"{self._crashes:,} attempts have failed; last, {blame.error}"
+            self.end(Outcome(error=error, failed=[(units.start, error)]))
         elif blame and self._failures[units.start] >= MOST_ATTEMPTS:
             self._failed[units.start] = blame
             self._states[units.start] = self._states[units.start] or FAILED
