@@ -17,15 +17,19 @@ from aurora.model.simpkg import SimPkg
 from aurora.model.tasks import TaskClient, TaskParallelPlugin
 from aurora.model.values import each, shared
 from aurora.protocol.core import GridError
+from aurora.sessions.lockstep import FeederLost, Lockstep
+from aurora.sessions.session import Session
 
 __all__ = [
     "LP",
     "Client",
     "Deserializer",
     "FailedRun",
+    "FeederLost",
     "Fifo",
     "GridError",
     "Level",
+    "Lockstep",
     "Message",
     "Model",
     "ModelError",
@@ -33,6 +37,7 @@ __all__ = [
     "Progress",
     "Result",
     "Serializer",
+    "Session",
     "SimPkg",
     "SimPyLP",
     "Sweep",

@@ -3,6 +3,7 @@
 python tests/mayhem.py FIRST LAST    tries a range of seeds
 """
 
+import dataclasses
 import functools
 import random
 import struct
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import msgspec
+import numpy as np
 from models import rows, single
 from simulated import Grid, Library
 
@@ -22,13 +24,17 @@ from aurora.grid.request import check
 from aurora.grid.tasks import TaskRequest
 from aurora.host.simulator import Weather
 from aurora.kernel.budget import Budget
+from aurora.kernel.injection import Injector
 from aurora.kernel.recording import Records
 from aurora.model.tasks import Tasks
 from aurora.protocol.messages import Master, Open
-from aurora.protocol.runs import Needs
+from aurora.protocol.runs import INSTANT_END, Needs
 from aurora.services import conductor
+from aurora.sessions.feeder import Feeder
 
 UNTIL, TASKS = 60.0, 25
+# In a session, each of these is a time to advance to, and that of a token that is then injected.
+CALLS = [(0.0, 0.0), (4.5, 9.0), (12.0, 12.0), (12.0, 12.0), (30.0, 31.0), (44.0, 44.0)]
 
 
 class Hop(NamedTuple):
@@ -64,13 +70,28 @@ def relays(size, is_fickle, lookahead=1.0):
 
 
 @functools.cache
-def expected(size):
-    result = aurora.run(relays(size, False), UNTIL, workers=0)
-    return sorted(rows(result, "Hop"))
+def expected(size, calls):
+    session = aurora.Session(relays(size, False), UNTIL)
+    for number, (goal, time) in enumerate(CALLS[:calls]):
+        session.advance_to(goal)
+        session.inject(number % size, time, (size + number, 0))
+    return sorted(rows(session.finish(), "Hop"))
 
 
-def check_history(hops, size, counted):
-    carried, counts, times = dict.fromkeys(range(size), 0), Counter(), {}
+def feed(feeder, program, onlooker):
+    injector = Injector(program, 0)
+    for number, (goal, time) in enumerate(CALLS):
+        yield from feeder.advance((goal, INSTANT_END))
+        if number % 2:
+            yield from feeder.records(onlooker)
+            assert goal - 2 <= max(onlooker.hops())[0] <= goal, "the records so far are not up to the clock"
+        lps, token = np.array([number % program.size]), (program.size + number, 0)
+        yield from feeder.inject(injector.pack(lps, np.array([time]), [token], 0))
+    yield from feeder.finish(UNTIL)
+
+
+def check_history(hops, tokens, counted):
+    carried, counts, times = [0] * tokens, Counter(), [0.0] * tokens
     for time, lp, token, sent, got, count in hops:
         counts[lp] += 1
         assert (got, count) == (carried[token], counts[lp]), (
@@ -78,7 +99,7 @@ def check_history(hops, size, counted):
         )
         carried[token], times[token] = sent, time
     assert counted == len(hops), "the final states are from another history"
-    assert min(times.values()) >= UNTIL - 2, "a token was lost"
+    assert min(times) >= UNTIL - 2, "a token was lost"
 
 
 class Witness:
@@ -194,6 +215,7 @@ class Mayhem:
     def run(self):
         rng, grid, witness = self.rng, self.grid, Witness()
         size, kind = rng.randint(3, 6), rng.choice(["steady", "fickle", "fickle", "tasks", "sweep"])
+        calls, onlooker = len(CALLS) * (kind in ("steady", "fickle") and rng.random() < 0.3), Witness()
         needs = Needs(unit_bytes=rng.choice([0, 0, 1000]))
         if kind in ("tasks", "sweep"):
             job = TaskRequest(Tasks(TASKS, None, [], [], {}), needs, None).standing_job()
@@ -202,7 +224,8 @@ class Mayhem:
             workers = rng.randint(2, 3)
             sync, lookahead = rng.choice([("conservative", 1.0), ("optimistic", 0.0), ("auto", 0.3)])
             model = relays(size, kind == "fickle", lookahead)
-            job = check(model, UNTIL, workers=workers, sync=sync, needs=needs).job(2, workers)
+            request = check(model, UNTIL, workers=workers, sync=sync, needs=needs)
+            job = dataclasses.replace(request.job(2, workers), feeders=int(calls > 0))
             if not lookahead and needs.unit_bytes:
                 # Units that take turns run conservatively: an event a round, and a round may take seconds.
                 self.simulator.patience_seconds += 2 * size * UNTIL
@@ -210,7 +233,11 @@ class Mayhem:
         for _ in range(rng.randint(2, 8)):
             time += rng.expovariate(1 / rng.choice([0.3, 2.0, 4.0]))
             self.simulator.after(time, self.strike)
-        grid.upload(job)
+        token = grid.upload(job)
+        if calls:
+            grid.wait(
+                grid.begin(feed(Feeder(grid.submitter, "run", token, 0, "life"), request.program, onlooker))
+            )
         stats = grid.wait(grid.begin(grid.submitter.follow("run", witness, lambda _: None)))
 
         if kind in ("tasks", "sweep"):
@@ -221,10 +248,13 @@ class Mayhem:
             assert sorted(units) == list(range(TASKS)), "a task is missing or repeated"
         else:
             check_history(
-                witness.hops(), size, round(summary.merge(witness.finals, 0, UNTIL)[1]["count"].total)
+                witness.hops(), size + calls, round(summary.merge(witness.finals, 0, UNTIL)[1]["count"].total)
             )
             assert witness.events == len(witness.hops()) - size
-            assert kind == "fickle" or witness.hops() == expected(size)
+            assert kind == "fickle" or witness.hops() == expected(size, calls)
+            assert witness.chunks[: len(onlooker.chunks)] == onlooker.chunks, (
+                "records that were shown changed"
+            )
         # What was published stays, whichever master is asked.
         self.simulator.crash(master := grid.master())
         self.simulator.after(rng.choice([0.1, 0.1, 5.0]), lambda: grid.start(master))
@@ -232,7 +262,14 @@ class Mayhem:
         grid.wait(grid.begin(grid.submitter.follow("run", again, lambda _: None)))
         assert (again.chunks, again.finals) == (witness.chunks, witness.finals), "published results changed"
         self.seen.update({name: stats[name] > 0 for name in ("rollbacks", "cascades")})
-        self.seen.update({kind: 1, "replays": stats["replays"] > 0, "failovers": len(self.terms) > 2})
+        self.seen.update(
+            {
+                kind: 1,
+                "sessions": calls > 0,
+                "replays": stats["replays"] > 0,
+                "failovers": len(self.terms) > 2,
+            }
+        )
         return self.seen
 
 

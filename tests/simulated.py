@@ -143,7 +143,8 @@ class Grid:
         return self.ask(Survey())
 
     def upload(self, job, run_id="run"):
-        self.wait(self.begin(self.submitter.submit(f"token{next(self.lives)}", run_id, job)))
+        self.wait(self.begin(self.submitter.submit(token := f"token{next(self.lives)}", run_id, job)))
+        return token
 
     def submit(self, model, run_id="run", partition=None, **arguments):
         """Upload a model, and return the task that follows its run."""

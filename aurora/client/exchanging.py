@@ -72,5 +72,5 @@ class Exchanger:
         answers = yield from self._core.together(map(ask, range(count)), count)
         lead, own = answers[0], answers[self._lease.number % count]
         if isinstance(lead, Window) and isinstance(own, Window):
-            return Window(lead.step, lead.horizon, own.inputs, lead.gvt)
+            return msgspec.structs.replace(lead, inputs=own.inputs)
         return None

@@ -12,7 +12,19 @@ from aurora.kernel.work import Work
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, insist
 from aurora.protocol.messages import CutSaved, Step, Window
-from aurora.protocol.runs import INSTANT_END, Blob, Chunk, Lease, LeaseId, Moment, Rota, Totals, shard_of
+from aurora.protocol.runs import (
+    HOLD,
+    INSTANT_END,
+    Blob,
+    Bookmark,
+    Chunk,
+    Lease,
+    LeaseId,
+    Moment,
+    Rota,
+    Totals,
+    shard_of,
+)
 
 T = TypeVar("T")
 
@@ -94,12 +106,12 @@ class Tenure:
         work, step = self._work, window.step
         if step is Step.HALT:
             return False
-        for block in window.inputs.values():
+        for block in (*window.inputs.values(), *(memoryview(each) for each in window.injections)):
             work.receive(block)
         if step is Step.FINISH:
             yield from self._finish(window.horizon[0])
         elif step in (Step.CUT, Step.LAST_CUT):
-            yield from self._save_cut(step is Step.LAST_CUT)
+            yield from self._save_cut(step is Step.LAST_CUT, window.bookmark)
         elif work.record_bytes > CHUNK_BYTES:
             yield from self._save_records()
         goes_on = step not in (Step.FINISH, Step.LAST_CUT)
@@ -109,7 +121,7 @@ class Tenure:
             work.retreat(window.gvt)
         elif step is Step.SPECULATE:
             yield from self._speculate(window.gvt, window.horizon)
-        elif goes_on:
+        elif goes_on and window.horizon > HOLD:
             yield from self._advance(functools.partial(work.advance, window.horizon))
         return goes_on
 
@@ -178,7 +190,7 @@ class Tenure:
         self._cut, self._chunks = self._cut + 1, []
         return report
 
-    def _save_cut(self, is_last: bool) -> Steps[None]:
+    def _save_cut(self, is_last: bool, bookmark: Bookmark | None) -> Steps[None]:
         yield from self._save_records()
         core, began_at, records, report = self._core, self._core.now, self._upload, self._report()
         states: Iterable[tuple[int, bytes]] = self._work.snapshot()
@@ -187,7 +199,7 @@ class Tenure:
             copies = list(states)
             states = (copies.pop() for _ in range(len(copies)))
         yield Sleep(0)
-        report.seconds, report.is_last = core.now - began_at, is_last
+        report.seconds, report.is_last, report.bookmark = core.now - began_at, is_last, bookmark
 
         def save_state(unit: int, data: bytes) -> Steps[None]:
             blob = blobs.describe(self._id, report.cut, "state", unit, data)

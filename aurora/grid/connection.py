@@ -1,6 +1,7 @@
 """A submitter on real sockets, with blocking calls."""
 
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -12,6 +13,7 @@ from aurora.grid.depot import Disks
 from aurora.grid.submitter import Submitter
 from aurora.host import addresses, keys, nodes
 from aurora.host.addresses import BrokerAddress
+from aurora.host.background import Background
 from aurora.host.errands import Capability
 from aurora.host.keys import Keys
 from aurora.host.loop import Loop
@@ -30,6 +32,11 @@ def printable(text: str) -> str:
     )
 
 
+def announcer() -> Callable[[str], None]:
+    """Prints each note once."""
+    return functools.cache(lambda note: print(printable(note), file=sys.stderr))
+
+
 class Connection:
     def __init__(
         self,
@@ -39,19 +46,13 @@ class Connection:
         check: Callable[[], None] = lambda: None,
     ) -> None:
         self.keys, self._loop, self._check = own_keys, Loop(own_keys, role), check
-        self._said: set[str] = set()
-        self.submitter = Submitter(broker, self._say)
+        self.submitter = Submitter(broker, announcer())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._loop.close()
-
-    def _say(self, reason: str) -> None:
-        if reason not in self._said:
-            self._said.add(reason)
-            print(printable(reason), file=sys.stderr)
 
     def do(self, steps: Steps[T], patience_seconds: float = float("inf")) -> T:
         task, give_up_at = self.submitter.spawn(steps), time.monotonic() + patience_seconds
@@ -66,6 +67,10 @@ class Connection:
             self.submitter.cancel(task)
         result: T = task.result
         return result
+
+    def in_background(self) -> Background:
+        """For a caller that must stay in touch between its calls. `do` and `ask` are then not to be used."""
+        return Background(self._loop, self.submitter, self._check)
 
     def ask(
         self, message: Message, wanted: type[T], patience_seconds: float = 10.0, of_broker: bool = False

@@ -28,6 +28,7 @@ class Job:
     lps: int = 0
     saving_seconds: float = 0.0
     is_replayed: bool = False
+    feeders: int = 0
 
     def package(self, run: str, is_alone: bool = False) -> Package:
         parcel, settings = self.parcel, self.report.settings
@@ -51,4 +52,5 @@ class Job:
             saving_seconds=self.saving_seconds,
             is_sweep=self.report.is_sweep,
             is_replayed=self.is_replayed,
+            feeders=self.feeders,
         )

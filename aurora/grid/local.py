@@ -8,19 +8,19 @@ from aurora.client.tenure import CHUNK_BYTES
 from aurora.grid.depot import Depot
 from aurora.grid.jobs import Job
 from aurora.grid.progress import Progress, Watcher
-from aurora.grid.result import Collecting
+from aurora.grid.result import Adding
 from aurora.kernel.budget import Budget
 from aurora.kernel.engine import Engine
 from aurora.kernel.partition import blocks
 from aurora.kernel.program import Program
-from aurora.protocol.runs import NEVER
+from aurora.protocol.runs import NEVER, Moment
 from aurora.services.rounds import end_time
 
 
 class LocalRun:
     """It starts from the depot's cut, if that has one."""
 
-    def __init__(self, program: Program, collector: Collecting, watcher: Watcher, depot: Depot) -> None:
+    def __init__(self, program: Program, collector: Adding, watcher: Watcher, depot: Depot) -> None:
         self._settings, self._collector, self._watcher, self._depot = (
             program.settings,
             collector,
@@ -53,12 +53,12 @@ class LocalRun:
             if engine.failure:
                 raise engine.failure.fault.error() from engine.cause
             if engine.record_bytes > CHUNK_BYTES:
-                self._hand_over_records()
+                self.hand_over_records()
             self._watcher(Progress(engine.reached, settings.start, settings.until, self.events))
             if is_done or pause():
                 return is_done
 
-    def _hand_over_records(self, is_last: bool = False) -> None:
+    def hand_over_records(self, is_last: bool = False) -> None:
         if records := self.engine.take_records():
             self._collector.add(*records)
             if not is_last:
@@ -70,22 +70,22 @@ class LocalRun:
         for unit, blob in enumerate(self._cut.units if self._cut else ()):
             self.engine.restore(unit, self._depot.shelf.read(blob))
 
-    def advance(self, pause: Callable[[], bool] = lambda: False) -> bool:
+    def advance(self, pause: Callable[[], bool] = lambda: False, end: Moment = NEVER) -> bool:
         """Whether it got to the end before `pause` said to."""
-        return self._stretches(lambda handlers: self.engine.advance(NEVER, handlers), self._budget, pause)
+        return self._stretches(lambda handlers: self.engine.advance(end, handlers), self._budget, pause)
 
     def save_cut(self, job: Job) -> None:
         assert job.partition is not None
-        self._hand_over_records()
+        self.hand_over_records()
         self.engine.repartition(job.partition)
         self._depot.save_cut(self.engine.reached, self.events, self.engine.snapshot())
 
-    def finish(self) -> tuple[list[bytes], float, int]:
+    def finish(self, until: float = math.inf) -> tuple[list[bytes], float, int]:
         """The finals, the end time and the number of events."""
         engine = self.engine
-        end = end_time(engine.stop, self._settings.until, engine.reached)
+        end = end_time(engine.stop, min(until, self._settings.until), engine.reached)
         self._stretches(lambda handlers: engine.finish(end, handlers), Budget())
-        self._hand_over_records(is_last=True)
+        self.hand_over_records(is_last=True)
         return [engine.final()], end, self.events
 
     def close(self) -> None:

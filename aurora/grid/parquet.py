@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -55,31 +55,60 @@ def _numbers(rows: Any, column: int, dtype: type) -> np.ndarray:
     return np.frombuffer(rows.column(column).buffers()[1], dtype, len(rows), 8 * rows.column(column).offset)
 
 
+def _batches(records: Records) -> Iterator[tuple[Table, Any]]:
+    for text, data in records.words.items():
+        schema = schema_of(table := Table.from_text(text))
+        words = np.frombuffer(data, np.int64).reshape(-1, len(schema))
+        columns = [_from_words(words[:, index], field.type) for index, field in enumerate(schema)]
+        yield table, pa.RecordBatch.from_arrays(columns, schema=schema)
+    for text, rows in records.rows.items():
+        schema = schema_of(table := Table.from_text(text))
+        columns = [
+            pa.array(values, field.type)
+            for values, field in zip(zip(*rows, strict=True), schema, strict=True)
+        ]
+        yield table, pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _in_order(batches: list[Any], before: float) -> tuple[Any, int]:
+    """The rows by time and LP, and how many of them are before a time."""
+    rows = pa.concat_batches(batches)
+    times = _numbers(rows, 0, np.float64)
+    if not (times[1:] > times[:-1]).all():
+        order = np.argsort(times, kind="stable")
+        if (np.diff(times[order]) == 0).any():
+            order = np.lexsort((_numbers(rows, 1, np.int64), times))
+        rows, times = rows.take(_from_words(order, pa.int64())), times[order]
+    return rows, int(np.searchsorted(times, before))
+
+
+def extract(chunks: Iterable[bytes], name: str, since: float) -> Any:
+    """One table's rows from a time on, or None if the chunks have no such table."""
+    records = (msgspec.msgpack.decode(chunk, type=Records) for chunk in chunks)
+    if not (batches := [batch for each in records for table, batch in _batches(each) if table.name == name]):
+        return None
+    rows, early = _in_order(batches, since)
+    return pa.Table.from_batches([rows[early:]])
+
+
 class _Stream:
     """One table. Rows wait here until no earlier one can come."""
 
     def __init__(self, table: Table, path: Path) -> None:
-        self.table, self.schema = table, schema_of(table)
+        self.table, schema = table, schema_of(table)
         # Dictionaries only slow down columns of floats.
-        repetitive = [field.name for field in self.schema if field.type != pa.float64()]
-        self.writer = pq.ParquetWriter(path, self.schema, use_dictionary=repetitive)
+        repetitive = [field.name for field in schema if field.type != pa.float64()]
+        self.writer = pq.ParquetWriter(path, schema, use_dictionary=repetitive)
         self.waiting: list[Any] = []
         self.size = 0
         self.flush_at = ROW_GROUP_BYTES
 
-    def add(self, columns: list[Any]) -> None:
-        self.waiting.append(pa.RecordBatch.from_arrays(columns, schema=self.schema))
-        self.size += self.waiting[-1].nbytes
+    def add(self, batch: Any) -> None:
+        self.waiting.append(batch)
+        self.size += batch.nbytes
 
     def flush(self, before: float) -> None:
-        rows = pa.concat_batches(self.waiting)
-        times = _numbers(rows, 0, np.float64)
-        if not (times[1:] > times[:-1]).all():
-            order = np.argsort(times, kind="stable")
-            if (np.diff(times[order]) == 0).any():
-                order = np.lexsort((_numbers(rows, 1, np.int64), times))
-            rows, times = rows.take(_from_words(order, pa.int64())), times[order]
-        ready = int(np.searchsorted(times, before))
+        rows, ready = _in_order(self.waiting, before)
         if ready:
             self.writer.write_batch(rows[:ready])
         self.waiting = [rows[ready:]]
@@ -98,25 +127,15 @@ class Writer:
             if stream.size > stream.flush_at:
                 stream.flush(since)
         records = msgspec.msgpack.decode(chunk, type=Records)
-        for text, data in records.words.items():
-            stream = self._stream(text)
-            words = np.frombuffer(data, np.int64).reshape(-1, len(stream.schema))
-            stream.add(
-                [_from_words(words[:, index], field.type) for index, field in enumerate(stream.schema)]
-            )
-        for text, rows in records.rows.items():
-            stream, columns = self._stream(text), zip(*rows, strict=True)
-            stream.add(
-                [pa.array(values, field.type) for values, field in zip(columns, stream.schema, strict=True)]
-            )
+        for table, batch in _batches(records):
+            self._stream(table).add(batch)
         for sample, name, change in records.changes:
             self._changes[name][sample] += int(change, 16)
 
-    def _stream(self, text: str) -> _Stream:
-        table = Table.from_text(text)
+    def _stream(self, table: Table) -> _Stream:
         if table.name not in self._streams:
             self._streams[table.name] = _Stream(table, self._path_of(table.name))
-        if self._streams[table.name].table.text != text:
+        if self._streams[table.name].table.text != table.text:
             raise ModelError(
                 f"two classes with different columns record into the table {table.name}; rename one"
             )

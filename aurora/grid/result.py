@@ -146,11 +146,14 @@ def write_manifest(out: Path, identity: str, result: Result) -> None:
     (out / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
-class Collecting(Protocol):
+class Adding(Protocol):
+    def add(self, since: float, chunk: bytes) -> None: ...
+
+
+class Collecting(Adding, Protocol):
     # Whether what a failed run has published is of use.
     keeps_parts: bool
 
-    def add(self, since: float, chunk: bytes) -> None: ...
     def finish(
         self, finals: list[bytes], end_time: float, events: int, stats: dict[str, float]
     ) -> Result: ...

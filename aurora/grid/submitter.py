@@ -38,7 +38,7 @@ CLIENTS_NAMED = 20
 
 
 class TasksFailed(GridError):
-    """All of a sweep's units but these are done."""
+    """These of a sweep's units have failed, and perhaps all that have published nothing."""
 
     def __init__(self, message: str, units: dict[int, str], stats: dict[str, float]) -> None:
         super().__init__(message)
@@ -55,10 +55,10 @@ def why_waiting(standing: Standing) -> str:
 class Submitter(Member):
     def __init__(self, broker: str, on_note: Callable[[str], None] = lambda _: None) -> None:
         super().__init__(broker)
-        self._on_note = on_note
+        self.on_note = on_note
 
     def _on_wait(self, reason: str) -> None:
-        self._on_note(f"Waiting: {reason}")
+        self.on_note(f"Waiting: {reason}")
 
     def ask(
         self, message: Message, patience_seconds: float = PATIENCE_SECONDS, of_broker: bool = False
@@ -147,7 +147,7 @@ class Submitter(Member):
                 latest = yield from self.status(run_id)
                 note(latest)
                 if latest.outcome and not latest.stores:
-                    _raise_if_failed(latest)
+                    raise_if_failed(latest)
                     self._on_wait(f"the state store with the results of {run_id} is away")
 
         def download(blob: Blob) -> Steps[bytes]:
@@ -160,21 +160,21 @@ class Submitter(Member):
             now = status.standing
             watcher(Progress(now.time, now.start, now.until, now.events, now.waiting_for))
             if now.note:
-                self._on_note(f"Slow: {now.note}")
+                self.on_note(f"Slow: {now.note}")
             if now.state != "waiting":
                 moved_at = self.now
             elif self.now - moved_at > QUIET_SECONDS:
                 self._on_wait(why_waiting(now))
             # Each answer repeats the last chunk, which shows that the history is still the same.
             if status.chunks[: len(last)] != last and (status.chunks or status.outcome):
-                _raise_if_failed(status)
+                raise_if_failed(status)
                 raise GridError(f"the proxy that had published part of {run_id} is lost; fetch it again")
             fresh = status.chunks[len(last) :]
             for chunk in fresh if now.state != "failed" or collector.keeps_parts else ():
                 collector.add(chunk.since, (yield from download(chunk.blob)))
             seen, last = seen + len(fresh), fresh[-1:] or last
             if outcome := status.outcome:
-                _raise_if_failed(status)
+                raise_if_failed(status)
                 finals = yield from self.together(map(download, outcome.finals), blobs.AT_ONCE)
                 return collector.finish(
                     finals, outcome.end_time, outcome.events, msgspec.structs.asdict(now.stats)
@@ -183,7 +183,7 @@ class Submitter(Member):
             status = yield from self.status(run_id, seen - len(last))
 
 
-def _raise_if_failed(status: Status) -> None:
+def raise_if_failed(status: Status) -> None:
     if status.outcome and status.outcome.fault:
         raise msgspec.msgpack.decode(status.outcome.fault, type=Fault).error()
     if status.outcome and status.outcome.failed:

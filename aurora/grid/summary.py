@@ -68,13 +68,18 @@ def merge(finals: list[bytes], warmup: float, end: float) -> tuple[str, dict[str
     ids = np.frombuffer(b"".join(share.ids for share in shares), np.int32)
     digests = np.empty(len(ids), "<i8")
     digests[ids] = np.frombuffer(b"".join(share.digests for share in shares), "<i8")
+    return hashlib.sha256(digests.tobytes()).hexdigest()[:32], statistics(
+        [s.cells for s in shares], warmup, end
+    )
 
+
+def statistics(shares: list[parcels.Cells], warmup: float, end: float) -> dict[str, Tally | Level]:
     by_name: dict[str, list[np.ndarray]] = {}
     for share in shares:
-        cells = share.cells.array()
+        cells = share.array()
         cells = cells[np.argsort(cells["name"], kind="stable")]
-        edges = np.searchsorted(cells["name"], np.arange(len(share.cells.names) + 1))
-        for name, first, last in zip(share.cells.names, edges, edges[1:], strict=False):
+        edges = np.searchsorted(cells["name"], np.arange(len(share.names) + 1))
+        for name, first, last in zip(share.names, edges, edges[1:], strict=False):
             by_name.setdefault(name, []).append(cells[first:last])
     summary: dict[str, Tally | Level] = {}
     for name, parts in by_name.items():
@@ -85,4 +90,4 @@ def merge(finals: list[bytes], warmup: float, end: float) -> tuple[str, dict[str
             summary[f"{short} (level)" if symbols.TALLY + short in by_name else short] = _level(
                 cells, warmup, end
             )
-    return hashlib.sha256(digests.tobytes()).hexdigest()[:32], dict(sorted(summary.items()))
+    return dict(sorted(summary.items()))

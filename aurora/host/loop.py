@@ -4,6 +4,7 @@ import contextlib
 import math
 import socket
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -81,7 +82,8 @@ class Loop:
         self._watched: list[tuple[Any, int]] = []
         self._is_stopped = False
         self._alarm, self._bell = socket.socketpair()
-        self._watch(self._alarm.fileno(), lambda core: None)
+        self._errands: deque[Callable[[], object]] = deque()
+        self._watch(self._alarm.fileno(), self._do_errands)
 
     def _watch(self, source: Any, reader: Callable[[Core], None] | None) -> None:
         if reader:
@@ -239,11 +241,20 @@ class Loop:
                 self._hang_up(core, now)
                 tidied_at = now
 
-    def stop(self) -> None:
-        """May be called from any thread."""
-        self._is_stopped = True
+    def _do_errands(self, core: Core) -> None:
+        self._alarm.recv(4096)
+        while self._errands:
+            self._errands.popleft()()
+
+    def call(self, errand: Callable[[], object]) -> None:
+        """Have the loop's own thread do something. This and `stop` may be called from any other."""
+        self._errands.append(errand)
         with contextlib.suppress(OSError):
             self._bell.send(b"!")
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self.call(lambda: None)
 
     def close(self, linger_seconds: float = 0.0) -> None:
         self._context.destroy(linger=int(linger_seconds * 1000))

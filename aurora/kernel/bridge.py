@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -17,7 +18,7 @@ from aurora.kernel.tables import Table, table_of
 from aurora.model.lp import LP, OUTSIDE_A_RUN, Rng
 
 _SEND, _RECORD = BUILTINS.index("send"), BUILTINS.index("record")
-_MAYBE_FLAT = (tuple, int, float, np.generic)
+_MAYBE_FLAT = (tuple, int, float, np.generic, type(None))
 _COUNTS = (int, np.integer)
 
 
@@ -35,6 +36,22 @@ def _choice(self: Any, a: Any, p: Any = None) -> Any:
         if kernel.rule:
             raise take_broken_rule(kernel)
     return index if is_count else a[index]
+
+
+@functools.cache
+def _kind_of(shape: shapes.Shape) -> int:
+    return symbols.kind(shapes.to_text(shape))
+
+
+def encode(program: Program, payload: Any) -> tuple[int, bytes]:
+    """The kind and the bytes with which an event carries a payload."""
+    shape = program.shapes.of_value(payload) if isinstance(payload, _MAYBE_FLAT) else None
+    if shape is not None:
+        return _kind_of(shape), shapes.pack(shape, payload)
+    try:
+        return PICKLED | SPILLED, program.constants.dumps(payload)
+    except Exception as error:
+        raise BrokenRule(f"a payload of type {type(payload).__name__} cannot be sent: {error}") from error
 
 
 class Bridge:
@@ -79,18 +96,12 @@ class Bridge:
         return self._statistics.setdefault(value, (tally, level))
 
     def _encode(self, payload: Any) -> tuple[int, bytes]:
-        shape = self._program.shapes.of_value(payload) if isinstance(payload, _MAYBE_FLAT) else None
-        if shape is None:
-            try:
-                return PICKLED | SPILLED, self.review(self._program.constants.dumps(payload))
-            except Exception as error:
-                raise BrokenRule(
-                    f"a payload of type {type(payload).__name__} cannot be sent: {error}"
-                ) from error
-        kind = symbols.kind(shapes.to_text(shape))
+        kind, data = encode(self._program, payload)
+        if kind == PICKLED | SPILLED:
+            return kind, self.review(data)
         if signature := self.kernel.signature:
             self._known[signature] = kind
-        return kind, shapes.pack(shape, payload)
+        return kind, data
 
     def _record(self, row: Any, signature: int) -> None:
         known = self._program.shapes

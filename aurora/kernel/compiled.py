@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import itertools
 import pickle
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,7 @@ from aurora.kernel.population import Population
 from aurora.kernel.program import Program, Sort
 from aurora.kernel.shapes import Shape
 from aurora.kernel.structs import c_type
+from aurora.model.lp import Fifo
 from aurora.model.reach import Reach
 from aurora.model.spec import Handler, annotations_of
 from aurora.model.values import Each, is_shared
@@ -194,6 +196,29 @@ class CompiledPopulation(Population):
         for (offset, item_size), packed in zip(self._row.rings(), saved[1:], strict=True):
             self._unpack_rings(rows, offset, item_size, packed)
         self.rows[indexes] = rows
+
+    def inspect(self, index: int) -> dict[str, Any]:
+        (row, *packed), unpack = self.save(np.array([index])), self.program.shapes.unpack
+        rings, fields = iter(packed), dict[str, Any]()
+        for name, field, offset in self._row.placed():
+            match field:
+                case Value(shape):
+                    fields[name] = unpack(shape, row[offset:])
+                case Array(dtype, shape):
+                    fields[name] = np.ndarray(shape, dtype, row, offset).copy()
+                case Shared():
+                    fields[name] = self.program.constants.values[unpack(shapes.INT, row[offset:])]
+                case Fifos(item, count):
+                    size = field.item_size
+                    fifos = [
+                        Fifo(
+                            unpack(item, ring[8 + n * size : 8 + (n + 1) * size])
+                            for n in range(unpack(shapes.INT, ring))
+                        )
+                        for ring in itertools.islice(rings, 1 if count is None else count)
+                    ]
+                    fields[name] = fifos[0] if count is None else fifos
+        return fields
 
     def close(self) -> None:
         for offset, _ in self._row.rings():

@@ -426,10 +426,18 @@ class Engine:
         saved.cells.restore(self._at)
         self._importer.take(saved.events)
 
+    def inspect(self, lp: int) -> dict[str, Any]:
+        row = int(self._where[lp])
+        population: Population = self._populations[c_type(layout.Header).from_address(row).sort >> 1]
+        return population.inspect((row - population.address) // population.rows.shape[1])
+
+    def statistics(self) -> parcels.Cells:
+        return parcels.Cells.of(self._cells())
+
     def final(self) -> bytes:
         ids = b"".join(population.ids.tobytes() for population in self._populations)
         digests = b"".join(memory.headers(each.rows)["digest"].tobytes() for each in self._populations)
-        return _encode(parcels.Final(ids, digests, parcels.Cells.of(self._cells())))
+        return _encode(parcels.Final(ids, digests, self.statistics()))
 
     def close(self) -> None:
         if not self._calendar:

@@ -9,6 +9,8 @@ from aurora.kernel.structs import I16, I32, INLINE, Ptr, Struct, size_of
 GENERATION_SHIFT = 32
 PRIORITY_BIAS = 2**31
 MOST_GENERATIONS = 20_000_000
+# The sender of an injected event.
+OUTSIDE = -1
 LAST_RANK = 2**63 - 1
 
 # An event's serial is its sender's send count above its kind, the number of its payload's shape.

@@ -181,6 +181,9 @@ class PythonPopulation(PluginPopulation):
             vars(self._plugins[index]).clear()
         super().revert(index, kept)
 
+    def inspect(self, index: int) -> dict[str, Any]:
+        return self.program.constants.copies(vars(self._plugins[index]))
+
     def _unpack(self, index: int, data: bytes) -> None:
         self._plugins[index].app_unpack_state(data)
 

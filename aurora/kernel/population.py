@@ -76,6 +76,10 @@ class Population(ABC):
     def revert(self, index: int, kept: Any) -> None:
         raise NotImplementedError
 
+    def inspect(self, index: int) -> dict[str, Any]:
+        """One LP's state by name, for a session to show."""
+        raise TypeError(f"{self.sort.spec.name} is a native plugin, whose state only it can read")
+
     def bind_window(self, entry: Any) -> None:
         """Point an entry at a plugin's app_run."""
         raise BrokenRule("it is not a plugin, so it cannot take a plugin's message")

@@ -24,7 +24,7 @@ from aurora.kernel.layout import (
 from aurora.kernel.structs import c_type
 from aurora.kernel.tables import TRACE, Table
 
-_TRACE = Table(
+TRACE_TABLE = Table(
     TRACE,
     {
         "generation": "int",
@@ -78,7 +78,7 @@ class Recorder:
         event = self._kernel.event
         generation, priority = divmod(event.rank, 1 << GENERATION_SHIFT)
         key = [generation, priority - PRIORITY_BIAS, event.sender, event.serial >> COUNT_SHIFT]
-        self._append(_TRACE, [*key, handler, f"{payload!r:.200}"])
+        self._append(TRACE_TABLE, [*key, handler, f"{payload!r:.200}"])
 
     def _append(self, table: str, values: list[Any]) -> bytes:
         row = msgspec.msgpack.encode([self._kernel.event.time, self._kernel.event.target, *values])

@@ -3,6 +3,7 @@
 A shape is None, a number, or a tuple or NamedTuple of shapes. Its JSON names it in every process.
 """
 
+import functools
 import json
 import struct
 import typing
@@ -64,6 +65,7 @@ def _numbers(value: Any) -> Iterator[Any]:
         yield value
 
 
+@functools.cache
 def _layout(shape: Shape) -> str:
     return "<" + "".join(_FORMATS[leaf] for leaf in leaves(shape))
 

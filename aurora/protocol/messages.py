@@ -12,11 +12,16 @@ from typing import Annotated, Literal
 import msgspec
 
 from aurora.protocol.runs import (
+    MOST_FEEDERS,
     Blob,
+    Bookmark,
     Chunk,
     Count,
+    Cue,
+    Cut,
     Failure,
     Gamble,
+    Goal,
     Lease,
     LeaseId,
     Moment,
@@ -24,6 +29,7 @@ from aurora.protocol.runs import (
     Outcome,
     Package,
     Profile,
+    Seat,
     Shard,
     Size,
     Span,
@@ -39,10 +45,13 @@ VERSION = 2
 PIECE_BYTES = 1 << 20
 MOST_MESSAGE_BYTES = 64 << 20
 MOST_SLOTS = 1024
+MOST_CUE_BYTES = 4 << 20
 HEARTBEAT_SECONDS = 0.5
 # Who misses this many heartbeats is taken for dead.
 MISSED_BEATS = 6
 SILENCE_SECONDS = MISSED_BEATS * HEARTBEAT_SECONDS
+# The same for a feeder, whose loss changes a result, and for one that has yet to be started.
+FEEDER_SECONDS, JOIN_SECONDS = 10.0, 300.0
 
 # A master's term and a count within the term.
 Serial = tuple[Annotated[int, msgspec.Meta(ge=0, le=2**29)], Count]
@@ -323,6 +332,7 @@ class CutSaved(Message):
     is_last: bool = False
     final: Blob | None = None
     failure: Failure | None = None
+    bookmark: Bookmark | None = None
 
 
 class TaskDone(Message):
@@ -339,6 +349,64 @@ class GiveUp(Message):
     # attempt may succeed, or none would.
     blame: Literal["client", "link", "optimism", "attempt", "run"]
     outcome: Outcome
+
+
+class Feed(Message):
+    """One call on a session. A feeder makes the next only when this one is done."""
+
+    run: Token
+    feeder: Seat
+    life: Token
+    call: Count
+    goal: Goal
+    events: Annotated[bytes, msgspec.Meta(max_length=MOST_CUE_BYTES)] = b""
+    wants_cut: bool = False
+    # The end time, once it has finished.
+    until: float | None = None
+
+
+class Fed(Message):
+    is_done: bool
+    waiting_for: str | None
+    lost: list[int]
+    # Whether the run has ended, well or badly.
+    is_over: bool
+    events: int
+    stop: float
+    # If it was wanted: the cut, where its blobs are, and how many chunks of records it has published.
+    cut: Cut | None = None
+    shards: list[Shard] = []
+    chunks: int = 0
+
+
+class FeederAlive(Message):
+    run: Token
+    feeder: Seat
+    life: Token
+    is_leaving: bool = False
+
+
+class Agreed(Message):
+    """The earliest arrival that a lockstep group holds."""
+
+    round: Annotated[int, msgspec.Meta(ge=-1, le=2**62)] = -1
+    time: float = -math.inf
+    # Feeders that hold no more; those that have gone; and of these, those that may have held some.
+    spent: frozenset[Seat] = frozenset()
+    gone: frozenset[Seat] = frozenset()
+    lost: frozenset[Seat] = frozenset()
+
+
+class Gather(Message):
+    """A feeder's heartbeat to its group, and with a time its part in the round after `last`."""
+
+    group: Name
+    feeders: Annotated[int, msgspec.Meta(ge=1, le=MOST_FEEDERS)]
+    feeder: Seat
+    life: Token
+    last: Agreed
+    time: float | None = None
+    is_leaving: bool = False
 
 
 # To a state store.
@@ -400,6 +468,8 @@ class Open(Message):
     # A time at which an earlier epoch stopped. No lease passes it before all have reached it.
     barrier: float
     sync: Sync
+    # For the lead store of a session.
+    bookmark: Bookmark | None = None
 
 
 class Steer(Message):
@@ -408,6 +478,8 @@ class Steer(Message):
     cuts_wanted: Count
     # Whether the next cut is to end the epoch.
     is_ending: bool
+    # A session's cues, by their numbers from 0.
+    cues: dict[Count, Cue] = {}
 
 
 class Pace(Message):
@@ -427,6 +499,9 @@ class Pace(Message):
     # How far leases may have run ahead in the open round, and how running ahead has gone.
     venture: float | None = None
     gamble: Gamble = Gamble()
+    # Of a session: its place, and the first cue that the store lacks.
+    bookmark: Bookmark | None = None
+    next_cue: int = 0
 
 
 class Exchange(Message):
@@ -464,6 +539,9 @@ class Window(Message):
     horizon: Moment
     inputs: dict[Count, memoryview]
     gvt: Moment = (-math.inf, 0)
+    # Of a session: events from outside, for all leases, and its place once they are taken in.
+    injections: list[bytes] = []
+    bookmark: Bookmark | None = None
 
 
 # To a client's supervisor.
@@ -487,7 +565,9 @@ PERMITTED: dict[Role, frozenset[type]] = {
         {FindMaster, Get, Ping, ProxyAlive, StoreAlive, Replicate, Relay, Survey}
         | {Copy, Retain, Drop, Open, Steer, Assignment, Invite, Revoke, ListKeys, Forget}
     ),
-    Role.SUBMITTER: frozenset({FindMaster, Get, Ping, Put, Reserve, Submit, Watch, Remove, Survey}),
+    Role.SUBMITTER: frozenset(
+        {FindMaster, Get, Ping, Put, Reserve, Submit, Watch, Remove, Survey} | {Feed, FeederAlive, Gather}
+    ),
     Role.CLIENT: frozenset(
         {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, Ping, WorkerAlive}
     ),

@@ -24,6 +24,11 @@ Moment = tuple[float, int]
 # The generation that comes after every event of an instant.
 INSTANT_END = 2**31 - 1
 NEVER: Moment = (math.inf, 0)
+HOLD: Moment = (-math.inf, 0)
+# How far a feeder lets its session run: a moment, and how often it has asked for that one before.
+Goal = tuple[float, int, int]
+MOST_FEEDERS = 1024
+Seat = Annotated[int, msgspec.Meta(ge=0, lt=MOST_FEEDERS)]
 
 
 class LeaseId(msgspec.Struct, frozen=True, array_like=True):
@@ -56,6 +61,29 @@ def shard_of(blob: Blob, shards: list[Shard]) -> Shard:
     return next(shard for shard in shards if blob.kind != "state" or blob.number < shard.end)
 
 
+class Cue(msgspec.Struct):
+    """One step of a session: events to take in, or a moment to run up to. The last one's is the end."""
+
+    goal: Moment = HOLD
+    events: bytes = b""
+    is_last: bool = False
+
+
+class Bookmark(msgspec.Struct, frozen=True):
+    """A session's place in its cues: how many it has begun, and how far it is with the latest."""
+
+    cues: Count = 0
+    goal: Moment = HOLD
+    is_last: bool = False
+    is_reached: bool = False
+    # Snapshots do not hold a stop.
+    stop: float = math.inf
+
+    @property
+    def done(self) -> int:
+        return self.cues - (not self.is_reached)
+
+
 class Cut(msgspec.Struct):
     """Every unit at one simulated time, with no message in flight."""
 
@@ -64,6 +92,7 @@ class Cut(msgspec.Struct):
     reached: float
     events: Count
     units: list[Blob]
+    bookmark: Bookmark | None = None
 
 
 class Chunk(msgspec.Struct):
@@ -135,6 +164,8 @@ class Package(msgspec.Struct):
     is_sweep: bool = False
     # Whether taking up a unit means replaying it from the start.
     is_replayed: bool = False
+    # How many programs drive it, if it is a session.
+    feeders: Annotated[int, msgspec.Meta(ge=0, le=MOST_FEEDERS)] = 0
 
 
 class Failure(msgspec.Struct):
@@ -230,5 +261,5 @@ class Outcome(msgspec.Struct):
     finals: list[Blob] = []
     fault: bytes | None = None
     error: str | None = None
-    # Why each of a sweep's failed units did, if all the others were done.
+    # Why some of a sweep's units failed. What the others have published still counts.
     failed: list[tuple[int, str]] = []

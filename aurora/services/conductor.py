@@ -25,8 +25,9 @@ from aurora.protocol.messages import (
     Refused,
     Steer,
 )
-from aurora.protocol.runs import Chunk, Cut, LeaseId, Outcome, Rota, Shard, Sync, Totals
+from aurora.protocol.runs import Bookmark, Chunk, Cut, LeaseId, Outcome, Rota, Shard, Sync, Totals
 from aurora.services import placement, storage
+from aurora.services.feeding import Feeding
 from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
 from aurora.services.run import MOST_ATTEMPTS, TURN_SECONDS, Run
@@ -90,10 +91,12 @@ class Conductor(Run):
         self._cut_cost_seconds = self._past_seconds = 0.0
         # How long an epoch has lately lasted before something was lost.
         self._calm_seconds = math.inf
+        self.feeding = Feeding(self) if entry.package.feeders else None
         self._task: Task | None = None if entry.outcome else term.spawn(self._conduct())
 
     def claim(self, clients: list[Client]) -> Claim:
         package, wanted = self.entry.package, 1 if self._is_careful() else self._placement.wanted
+        clients = [] if self.feeding and self.feeding.is_resting else clients
         return Claim(
             self.entry.run, clients, wanted, package.units, package.needs.unit_bytes, not package.is_pinned
         )
@@ -111,7 +114,7 @@ class Conductor(Run):
         return (entry.cut.reached, entry.cut.events) if entry.cut else (entry.package.start, 0)
 
     def waiting_for(self) -> str | None:
-        return self._waiting_for
+        return "a call from a feeder" if self.feeding and self.feeding.is_resting else self._waiting_for
 
     def holder(self, lease: LeaseId) -> Slot | None:
         if self.epoch and lease.epoch == self.entry.epoch and lease.number < len(self.epoch.leases):
@@ -122,12 +125,19 @@ class Conductor(Run):
         epoch = yield from self._muster()
         if not (yield from self._open(epoch)):
             return self._return_to_cut()
-        core = self.term.core
+        core, feeding = self.term.core, self.feeding
         while True:
-            if epoch.cuts_wanted <= epoch.cuts_committed and core.now >= epoch.cut_due_at:
+            is_due = core.now >= epoch.cut_due_at
+            if epoch.cuts_wanted <= epoch.cuts_committed and (
+                feeding.wants_cut(is_due) if feeding else is_due
+            ):
                 epoch.cuts_wanted = epoch.cuts_committed + 1
-            steer = Steer(self.entry.run, self.entry.epoch, epoch.cuts_wanted, epoch.is_ending)
-            paces = yield from self._ask_stores(epoch, [steer] * len(epoch.message_stores))
+            steers = [
+                Steer(self.entry.run, self.entry.epoch, epoch.cuts_wanted, epoch.is_ending)
+                for _ in epoch.message_stores
+            ]
+            steers[0].cues = feeding.cues_from(epoch.pace.next_cue) if feeding else {}
+            paces = yield from self._ask_stores(epoch, steers)
             writable = [shard.stores[0] for shard in self.keeper.addresses() or ()]
             if not all(isinstance(pace, Pace) for pace in paces) or writable != [
                 s.stores[0] for s in epoch.shards
@@ -138,6 +148,8 @@ class Conductor(Run):
             if pace.rounds > epoch.pace.rounds:
                 epoch.moved_at = core.now
             epoch.pace = pace
+            if feeding:
+                feeding.hear(pace.bookmark)
             if pace.failure:
                 return self.end(Outcome(fault=pace.failure.fault))
             if pace.limit < math.inf:
@@ -160,7 +172,7 @@ class Conductor(Run):
             if epoch.is_ending and self.keeper.is_full():
                 # It cannot be cut, and others are waiting for its cores.
                 return self._return_to_cut()
-            yield Sleep(POLL_SECONDS, self)
+            yield Sleep(min(POLL_SECONDS, feeding.patience_seconds if feeding else math.inf), self)
 
     def _take_care(self, until: float) -> None:
         """On one core, which needs no speculation however small the lookahead is."""
@@ -265,7 +277,9 @@ class Conductor(Run):
             epoch.barrier,
             epoch.sync,
         )
-        answers = yield from self._ask_stores(epoch, [Open(name, *plan) for name in epoch.message_bytes])
+        plans = [Open(name, *plan) for name in epoch.message_bytes]
+        plans[0].bookmark = ((cut and cut.bookmark) or Bookmark()) if self.feeding else None
+        answers = yield from self._ask_stores(epoch, plans)
         if not all(isinstance(answer, Ok) for answer in answers):
             return False
 
@@ -332,7 +346,8 @@ class Conductor(Run):
         for number, ((slot, _), part) in enumerate(zip(epoch.leases, parts, strict=True)):
             self.credit(slot.client.name, part.totals - epoch.credited.get(number, Totals()))
             epoch.credited[number] = part.totals
-        entry.cut = Cut(entry.epoch, first.cut, reached, events, [blob for _, blob in sorted(states.items())])
+        units = [blob for _, blob in sorted(states.items())]
+        entry.cut = Cut(entry.epoch, first.cut, reached, events, units, first.bookmark)
         if first.final:
             return self.end(Outcome(reached, events, [part.final for part in parts if part.final]), chunks)
         entry.stats.cuts += 1
@@ -386,7 +401,14 @@ class Conductor(Run):
             stats.rollbacks += pace.gamble.undone
             stats.cascades += pace.gamble.cascades
             self.term.message_bytes.subtract(self.epoch.message_bytes)
+        if self.feeding:
+            self.feeding.hear(None)
         self.epoch = None
+
+    def remove(self) -> None:
+        if self.feeding:
+            self.feeding.close()
+        super().remove()
 
     def suspend(self) -> None:
         self._close_epoch()

@@ -1,12 +1,32 @@
 """What the proxy keeps on disk about each run. A cut and its records are committed in one write."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from aurora.protocol.core import Disk
-from aurora.protocol.runs import Blob, Chunk, Cut, Outcome, Package, Shard, Stats, Totals
+from aurora.protocol.runs import Blob, Chunk, Cue, Cut, Goal, Outcome, Package, Shard, Stats, Totals
+
+
+class Feeder(msgspec.Struct):
+    life: str = ""
+    call: int = 0
+    goal: Goal = (-math.inf, 0, 0)
+    until: float | None = None
+    # One that is gone and has not finished is lost.
+    is_gone: bool = False
+
+
+class Script(msgspec.Struct):
+    """What a session's feeders have asked for."""
+
+    feeders: list[Feeder]
+    cues: int = 0
+    # The least of their goals, and how many cues it takes to get there.
+    goal: Goal = (-math.inf, 0, 0)
+    cues_to_goal: int = 0
 
 
 class Entry(msgspec.Struct):
@@ -25,6 +45,7 @@ class Entry(msgspec.Struct):
     outcome: Outcome | None = None
     # The seat of every state store that may hold any of it.
     seats: dict[str, str] = {}
+    script: Script | None = None
 
 
 def _migrate(fields: dict[str, Any]) -> dict[str, Any]:
@@ -54,6 +75,18 @@ class Ledger:
         saved = (self._disk.get(f"chunk/{entry.run}/{number}") or b"" for number in numbers)
         return [msgspec.msgpack.decode(data, type=Chunk) for data in saved]
 
+    def cues(self, entry: Entry) -> dict[int, Cue]:
+        saved = {
+            int(key.rpartition("/")[2]): self._disk.get(key) for key in self._disk.sizes(f"cue/{entry.run}/")
+        }
+        return {number: msgspec.msgpack.decode(saved[number] or b"", type=Cue) for number in sorted(saved)}
+
+    def save_cue(self, entry: Entry, number: int, cue: Cue) -> None:
+        self._disk.put(f"cue/{entry.run}/{number}", msgspec.msgpack.encode(cue))
+
+    def remove_cue(self, entry: Entry, number: int) -> None:
+        self._disk.delete(f"cue/{entry.run}/{number}")
+
     def blobs(self, entry: Entry) -> list[Blob]:
         """All that the run still needs from its state stores."""
         package, chunks = entry.package, [chunk.blob for chunk in self.chunks(entry)]
@@ -61,7 +94,8 @@ class Ledger:
         return [package.code, package.model, *states, *chunks, *finals]
 
     def remove(self, entry: Entry) -> None:
-        for key in (f"run/{entry.run}", *self._disk.sizes(f"chunk/{entry.run}/")):
+        parts = [key for kind in ("chunk", "cue") for key in self._disk.sizes(f"{kind}/{entry.run}/")]
+        for key in (f"run/{entry.run}", *parts):
             self._disk.delete(key)
         for store in entry.seats:
             self.note_garbage(entry.run, store)

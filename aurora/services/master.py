@@ -10,7 +10,10 @@ from aurora.protocol.messages import (
     ClientRow,
     CutSaved,
     Drop,
+    Feed,
+    FeederAlive,
     Forget,
+    Gather,
     GiveUp,
     Message,
     Ok,
@@ -30,6 +33,7 @@ from aurora.protocol.runs import Shard
 from aurora.services.conductor import Conductor
 from aurora.services.dispatcher import Dispatcher
 from aurora.services.foreman import Foreman
+from aurora.services.groups import Groups
 from aurora.services.ledger import Entry, Ledger
 from aurora.services.replication import Leader
 from aurora.services.roster import Roster
@@ -61,7 +65,7 @@ class Master:
         self.term = term = Term(core, number, address, roster, ledger, leader.settle, self._shards)
         self._runs: dict[str, Run] = {}
         self._removed: dict[str, bool] = {}
-        self._uploads = Uploads(term)
+        self._uploads, self._groups = Uploads(term), Groups(core)
         self._foreman = Foreman(term, self._runs, options.push_seconds, options.sweep_seconds)
         for entry in ledger.entries():
             self._begin(entry)
@@ -125,6 +129,10 @@ class Master:
                 return self._status(run, seen) if run else _unknown(run_id)
             case Remove(run_id):
                 return self._remove(run_id)
+            case Feed() | FeederAlive():
+                return self._feed(message, caller)
+            case Gather():
+                return self._groups.hear(message, caller)
             case Survey():
                 return self._overview()
             case Forget(name):
@@ -132,6 +140,15 @@ class Master:
                     return Refused(f"no proxy or state store called {name} is missing")
                 return Ok()
         return self.term.core.unexpected(message, caller)
+
+    def _feed(self, message: Feed | FeederAlive, caller: Caller) -> Message | None:
+        run = self._runs.get(message.run)
+        if not (isinstance(run, Conductor) and run.feeding):
+            return Refused("the session has been removed from the grid")
+        answer = run.feeding.handle(message, caller)
+        if run.feeding.is_deserted:
+            self._remove(run.entry.id)
+        return answer
 
     def _hear_store(self, store: StoreAlive) -> Message:
         term = self.term

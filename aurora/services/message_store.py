@@ -3,8 +3,21 @@
 It keeps nothing durable: a lease snapshots after taking its inputs, so a cut has no message in flight.
 """
 
+import math
+
 from aurora.protocol.core import Caller
-from aurora.protocol.messages import Drop, Exchange, Message, Ok, Open, Refused, Steer, StoreAlive, Window
+from aurora.protocol.messages import (
+    HEARTBEAT_SECONDS,
+    Drop,
+    Exchange,
+    Message,
+    Ok,
+    Open,
+    Refused,
+    Steer,
+    StoreAlive,
+    Window,
+)
 from aurora.services.rounds import Rounds
 from aurora.services.store import STALE, Store
 
@@ -16,6 +29,8 @@ class Table:
         self.rounds = Rounds(plan)
         self.posts: dict[int, tuple[Exchange, Caller]] = {}
         self.answers: list[Window] = []
+        # A session's wait for its feeders is no part of its pace.
+        self.idle_since, self.idle_seconds = math.inf, 0.0
 
 
 class MessageStore(Store):
@@ -30,11 +45,18 @@ class MessageStore(Store):
             case Exchange():
                 table = self._table(message.lease.run, message.lease.epoch)
                 return self._post(table, message, caller) if isinstance(table, Table) else table
-            case Steer(run, epoch, cuts_wanted, is_ending):
+            case Steer(run, epoch, cuts_wanted, is_ending, cues):
                 if not isinstance(table := self._table(run, epoch), Table):
                     return table
                 table.rounds.cuts_wanted = max(table.rounds.cuts_wanted, cuts_wanted)
                 table.rounds.is_ending |= is_ending
+                if prompter := table.rounds.prompter:
+                    prompter.hear(cues)
+                    self._close_round(table)
+                    table.rounds.pace.bookmark, table.rounds.pace.next_cue = (
+                        prompter.bookmark,
+                        prompter.next_cue,
+                    )
                 return table.rounds.pace
             case Open():
                 return self._open(message)
@@ -70,9 +92,18 @@ class MessageStore(Store):
         # Known before the round closes, in case what lies past it keeps the round from closing.
         pace = table.rounds.pace
         pace.limit = min(pace.limit, post.stop, post.failure.moment[0] if post.failure else post.stop)
-        if len(table.posts) == leases:
-            posts = [table.posts.pop(number) for number in range(leases)]
-            table.answers = table.rounds.close_round([each for each, _ in posts], self.now)
-            for (_, waiting), window in zip(posts, table.answers, strict=True):
-                self.answer(waiting, window)
+        self._close_round(table)
         return None
+
+    def _close_round(self, table: Table) -> None:
+        """If all have posted. An idle session still has one now and then, in case a lease is leaving."""
+        if len(table.posts) < table.rounds.plan.leases:
+            return
+        table.idle_since = min(table.idle_since, self.now)
+        if table.rounds.is_idle and self.now - table.idle_since < HEARTBEAT_SECONDS:
+            return
+        table.idle_since, table.idle_seconds = math.inf, table.idle_seconds + self.now - table.idle_since
+        posts = [table.posts.pop(number) for number in range(len(table.posts))]
+        table.answers = table.rounds.close_round([each for each, _ in posts], self.now - table.idle_seconds)
+        for (_, waiting), window in zip(posts, table.answers, strict=True):
+            self.answer(waiting, window)

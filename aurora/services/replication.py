@@ -25,7 +25,7 @@ from aurora.protocol.messages import (
 )
 
 # The keys that are replicated.
-PREFIXES = ("run/", "chunk/", "drop/")
+PREFIXES = ("run/", "chunk/", "drop/", "cue/")
 BATCH_BYTES = 2 << 20
 LEADING = 2**62
 

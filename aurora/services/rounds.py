@@ -3,9 +3,10 @@
 import math
 
 from aurora.protocol.messages import Exchange, Open, Pace, Step, Window
-from aurora.protocol.runs import INSTANT_END, NEVER, Failure, Gamble, Moment
+from aurora.protocol.runs import HOLD, INSTANT_END, NEVER, Failure, Gamble, Moment
 from aurora.services import horizons
 from aurora.services.optimism import Optimism
+from aurora.services.prompter import Prompter
 
 # The most that a lease may lead by, in rounds of the run's own progress.
 LEAD_ROUNDS = 4
@@ -19,6 +20,7 @@ class Rounds:
     def __init__(self, plan: Open) -> None:
         self.plan = plan
         self.pace = Pace()
+        self.prompter = plan.bookmark and Prompter(plan.bookmark)
         self.cuts_wanted = 0
         # Whether the next cut is the epoch's last.
         self.is_ending = False
@@ -33,6 +35,15 @@ class Rounds:
             self._links = [[] for _ in range(plan.leases)]
             for sender, receiver, lookahead in plan.links:
                 self._links[sender].append((receiver, lookahead))
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is a session that another round would do nothing for."""
+        return bool(self.prompter and self.prompter.is_idle) and not self._wants_cut
+
+    @property
+    def _wants_cut(self) -> bool:
+        return self.is_ending or self._cuts < self.cuts_wanted
 
     def close_round(self, posts: list[Exchange], now: float) -> list[Window]:
         nexts = [post.next for post in posts]
@@ -51,7 +62,11 @@ class Rounds:
             # A lease that is told to retreat may still be running the end of its last window.
             if step is not Step.RETREAT:
                 self.pace.venture = max(limits)[0] if step is Step.SPECULATE else None
-        return [Window(step, limit, blocks, self._gvt) for limit, blocks in zip(limits, inputs, strict=True)]
+        cued = self.prompter.take() if self.prompter else ()
+        return [
+            Window(step, limit, blocks, self._gvt, *cued)
+            for limit, blocks in zip(limits, inputs, strict=True)
+        ]
 
     def _measure(self, posts: list[Exchange], now: float) -> None:
         pace, seconds = self.pace, [post.compute_seconds for post in posts]
@@ -70,12 +85,15 @@ class Rounds:
 
     def _decide(self, posts: list[Exchange], nexts: list[Moment]) -> tuple[Step, list[Moment]]:
         earliest, reached, until = min(nexts), self.pace.time, self.plan.until
-        stop = min([post.stop for post in posts])
+        stop, goal = min([post.stop for post in posts]), NEVER
+        if bookmark := self.prompter and self.prompter.bookmark:
+            stop, goal = min(stop, bookmark.stop), bookmark.goal
+            until = min(until, goal[0]) if bookmark.is_last else until
         self.is_ending |= any(post.is_leaving for post in posts)
         failure = min(
             [post.failure for post in posts if post.failure], key=lambda each: each.order, default=None
         )
-        end = min((until, 0), (stop, INSTANT_END), _end_after(failure))
+        end = min(goal, (until, 0), (stop, INSTANT_END), _end_after(failure))
         self._gvt = min(earliest, end)
         is_ahead = any(post.gamble.is_ahead and not post.failure for post in posts)
 
@@ -87,6 +105,10 @@ class Rounds:
                 self.pace.failure = failure
             elif failure or reached > stop:
                 self.pace.is_overshot = True
+            elif self.prompter and not self.prompter.bookmark.is_last:
+                # A cut goes first, so that it shows the goal as reached.
+                self.prompter.reach(stop, goes_on=not self._wants_cut)
+                return self._cut() if self._wants_cut else Step.RUN, [HOLD] * len(posts)
             else:
                 return Step.FINISH, [(end_time(stop, until, reached), 0)] * len(posts)
             return Step.HALT, [NEVER] * len(posts)
@@ -95,7 +117,7 @@ class Rounds:
             self._barrier = math.inf
         end, step = min(end, (self._barrier, INSTANT_END)), Step.RUN
         is_open = stop == math.inf and failure is None
-        wants_cut = is_open and (self.is_ending or self._cuts < self.cuts_wanted)
+        wants_cut = is_open and self._wants_cut
         # Near a stop or an error, it carries on as it is.
         if (self._optimism.is_on and not wants_cut) if is_open else is_ahead:
             venture = (earliest[0] + self._optimism.window, INSTANT_END)
@@ -105,7 +127,7 @@ class Rounds:
         if wants_cut:
             # A cut with one lease ahead of another could hold events that a later stop must undo.
             if earliest[0] >= reached:
-                self._cuts, step = self._cuts + 1, Step.LAST_CUT if self.is_ending else Step.CUT
+                step = self._cut()
             else:
                 end = min(end, (reached, 0))
         end = min(end, self._leash(earliest[0]))
@@ -114,6 +136,10 @@ class Rounds:
         else:
             limits = horizons.sparse(nexts, self._links)
         return step, [min(limit, end) for limit in limits]
+
+    def _cut(self) -> Step:
+        self._cuts += 1
+        return Step.LAST_CUT if self.is_ending else Step.CUT
 
     def _leash(self, earliest: float) -> Moment:
         """How far any lease may lead. Unchecked, it would flood its receivers and delay cuts."""
@@ -129,4 +155,4 @@ def _end_after(failure: Failure | None) -> Moment:
         return NEVER
     time, generation = failure.moment
     # An error in on_start comes before every event, and all of them are posted in the first round.
-    return (time, generation + 1) if failure.stage else (-math.inf, 0)
+    return (time, generation + 1) if failure.stage else HOLD

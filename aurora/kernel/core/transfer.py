@@ -4,7 +4,7 @@ from aurora.kernel.core.calendar import close_calendar, drain, events_of, insert
 from aurora.kernel.core.language import address, export, native
 from aurora.kernel.core.machine import apart, as_event, extend, free, memcpy, resize
 from aurora.kernel.core.pending import annihilate, is_cancelled, remember
-from aurora.kernel.layout import COUNT_SHIFT, EVENT_SIZE, KIND_MASK, SPILLED, Event, Kernel, Outbox
+from aurora.kernel.layout import COUNT_SHIFT, EVENT_SIZE, KIND_MASK, OUTSIDE, SPILLED, Event, Kernel, Outbox
 from aurora.kernel.structs import I32, Ptr
 
 # What a sweep does with each event that has not been cancelled.
@@ -100,7 +100,11 @@ def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_coun
         kind, is_retraction = event.serial & KIND_MASK, event.target < 0
         if is_retraction:
             event.target = ~event.target
-        if kind >= kind_count or not 0 <= event.target < kernel.size or kernel.where[event.target] == 0:
+        if kind >= kind_count or not 0 <= event.target < kernel.size:
+            return False
+        # Events from outside go to every lease.
+        is_here = kernel.where[event.target] != 0
+        if not is_here and (is_retraction or event.sender != OUTSIDE):
             return False
         event.serial = event.serial >> COUNT_SHIFT << COUNT_SHIFT | kinds[kind]
         if is_retraction:
@@ -111,6 +115,8 @@ def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_coun
                 return False
             event.first = at
             at += padded(event.second)
+        if not is_here:
+            continue
         own_payload(event)
         insert(kernel.calendar, event)
         if kernel.pending.room and event.sender == event.target:
