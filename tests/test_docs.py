@@ -4,7 +4,9 @@ import pytest
 from processes import ROOT, call
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/simpy.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/simpy.md", "docs/sessions.md", "docs/batch.md"]
+)
 def test_a_pages_code_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     (tmp_path / "script.py").write_text("\n".join(blocks))

@@ -52,10 +52,18 @@ def plot(schedule: Schedule, nodes: int) -> Any:
 
     every = len(schedule.index) // MOST_BARS + 1
     index, start, end, submit = (each[::every] for each in schedule[:4])
-    width = np.clip(250 / max(len(index), 1), 0.5, 8)
+    width = np.clip(250 / max(len(index), 1), 1.2, 8)
+    # Where bars are many, most are shorter than a pixel.
+    cap = "butt" if width > 2 else "projecting"
     for since, until, color, label in ((submit, start, "silver", "waiting"), (start, end, "C0", "running")):
         bottom.hlines(
-            index, (since - first) / unit, (until - first) / unit, color, label=label, linewidth=width
+            index,
+            (since - first) / unit,
+            (until - first) / unit,
+            color,
+            label=label,
+            linewidth=width,
+            capstyle=cap,
         )
     bottom.set(
         xlabel=f"Time from the first submit, {name}", ylabel="Job" if every == 1 else f"One job in {every}"

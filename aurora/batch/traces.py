@@ -9,6 +9,7 @@ import os
 import re
 import zlib
 import zoneinfo
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
@@ -21,6 +22,7 @@ from aurora.batch import cells, rules
 MOST_BYTES = 1 << 30
 # A title and notes may come before the header.
 HEADER_WITHIN = 50
+LINES_NAMED = 10
 # For each meaning, its names; the first that a file has counts.
 NAMES = {
     "submit": ("job_submit_time", "submit_time"),
@@ -49,11 +51,27 @@ class Trace:
     columns: list[tuple[str, Sequence[str | float]]]
     # The line of each row that was left out, and why.
     skipped: list[tuple[int, str]]
+    # Whether `run` holds the "actual" run times, or the "limit".
+    run_time: str = "actual"
     # If the file says.
     machine_nodes: int | None = None
 
     def __len__(self) -> int:
         return len(self.submit)
+
+    def column(self, name: str) -> Sequence[str | float]:
+        """Empty if the file has none of that name."""
+        return next((values for each, values in self.columns if _fold(each) == name), ())
+
+    def describe_skipped(self) -> str:
+        by_reason = defaultdict(list)
+        for line, reason in self.skipped:
+            by_reason[reason].append(str(line))
+        text = f"skipped {len(self.skipped):,} of {len(self.skipped) + len(self):,} rows"
+        for reason, lines in by_reason.items():
+            more = f" and {len(lines) - LINES_NAMED:,} more" * (len(lines) > LINES_NAMED)
+            text += f"\n  line {', '.join(lines[:LINES_NAMED])}{more}: {reason}"
+        return text
 
 
 @dataclass
@@ -221,4 +239,11 @@ def _valid(rows: _Rows, run_time: str | None, replay: bool) -> Trace:
     columns = [(name, c if is_whole else [c[at] for at in order.tolist()]) for name, c in rows.columns]
     begin = None if begin is None else begin[order]
     jobs = submit[order], nodes[order].astype(np.int64), limit[order], run[order]
-    return Trace(*jobs, begin, columns, sorted(skipped.items()), rows.machine_nodes)
+    return Trace(
+        *jobs,
+        begin,
+        columns,
+        sorted(skipped.items()),
+        "limit" if run is limit else "actual",
+        rows.machine_nodes,
+    )

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from aurora.cli import checking, daemons, operating, packages, settings, sweeping
+from aurora.cli import batching, checking, daemons, operating, packages, settings, sweeping
 from aurora.cli.terminal import (
     ConfigOption,
     GridOption,
@@ -219,6 +219,8 @@ def new(
 
 for each in (
     sweeping.sweep,
+    batching.batch,
+    batching.feed,
     daemons.up,
     operating.status,
     operating.invite,

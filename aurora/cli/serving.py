@@ -79,7 +79,7 @@ def _go_into_background(program: str, path: Path | None) -> None:
     raise typer.Exit(0)
 
 
-def _open_log(path: Path | None, is_shown: bool) -> None:
+def open_log(path: Path | None, is_shown: bool) -> None:
     handlers: list[logging.Handler] = [logging.StreamHandler()] if is_shown else []
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -120,6 +120,6 @@ def serving(
         # Workers must not inherit the pipe that the first process is reading.
         ready, log_file = os.dup(1), Path(background)
         os.dup2(2, 1)
-    _open_log(log_file, is_shown=not background)
+    open_log(log_file, is_shown=not background)
     with contextlib.suppress(KeyboardInterrupt), Service(own_keys, threads, ready) as service, service.nodes:
         yield service
