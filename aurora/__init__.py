@@ -1,7 +1,9 @@
 """Parallel discrete event simulation on a desktop grid."""
 
+from aurora import pool
 from aurora.experiments.outcome import FailedRun, Sweep
 from aurora.experiments.sweeping import sweep
+from aurora.grid.handle import Run, submit
 from aurora.grid.progress import Progress
 from aurora.grid.result import Result
 from aurora.grid.running import run
@@ -36,6 +38,7 @@ __all__ = [
     "PDESPlugin",
     "Progress",
     "Result",
+    "Run",
     "Serializer",
     "Session",
     "SimPkg",
@@ -47,7 +50,9 @@ __all__ = [
     "compiled",
     "each",
     "native_plugin",
+    "pool",
     "run",
     "shared",
+    "submit",
     "sweep",
 ]

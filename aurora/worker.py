@@ -12,7 +12,7 @@ import msgspec
 
 from aurora import folders
 from aurora.client.worker import Worker
-from aurora.host import environments, system
+from aurora.host import environments, output, system
 from aurora.host.child import Orders
 from aurora.host.errands import ProgramErrand
 from aurora.host.loop import Loop
@@ -24,6 +24,7 @@ from aurora.protocol.messages import Role
 class CachedLibrary:
     def __init__(self, orders: Orders) -> None:
         self._orders = orders
+        self.take_output = output.copy_streams() if orders.is_standing else str
 
     def cached_code(self, sha256: str) -> bytes | None:
         with contextlib.suppress(OSError):

@@ -51,6 +51,7 @@ def main():
     # Here, because the system's temporary folder may be memory.
     with tempfile.TemporaryDirectory(dir=".") as home:
         os.environ["AURORA_HOME"] = home = os.path.abspath(home)
+        os.environ["AURORA_DEDICATED"] = "1"
         for _ in range(REPEATS):
             for name, (nodes, population, until) in SCENARIOS.items():
                 model = phold.build(nodes, population)

@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
+COVERED_BY = {None: ["base", "all", "dev", "bench"], "all": ["all", "dev", "bench"]}
 
 
 def set_up(extra):
@@ -19,7 +20,7 @@ def set_up(extra):
     wanted = hashlib.sha256(os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
 
     def is_ready():
-        return any(VENV.glob(f"ready-{wanted}-{extra or '*'}"))
+        return any((VENV / f"ready-{wanted}-{each}").exists() for each in COVERED_BY.get(extra, [extra]))
 
     if is_ready():
         return

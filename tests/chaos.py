@@ -38,7 +38,7 @@ def build(site, rng):
     for number in (1, 2):
         site.add(f"messages{number}", "a2msgsrv")
     for number, is_push in enumerate([False, True, rng.random() < 0.5], 1):
-        site.add(f"client{number}", "a2client", Cores=1, Port=free_port() if is_push else 0)
+        site.add(f"client{number}", "a2client", Cores=1, Dedicated=True, Port=free_port() if is_push else 0)
     site.wait_until_whole()
 
 

@@ -10,6 +10,9 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "plugins"))
 os.environ.setdefault("AURORA_CACHE", str(ROOT / ".aurora_cache"))
 
+# Other tests would look like the machine's owner.
+os.environ["AURORA_DEDICATED"] = "1"
+
 settings.register_profile(
     "quick", max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -226,8 +226,8 @@ class Mayhem:
             model = relays(size, kind == "fickle", lookahead)
             request = check(model, UNTIL, workers=workers, sync=sync, needs=needs)
             job = dataclasses.replace(request.job(2, workers), feeders=int(calls > 0))
-            if not lookahead and needs.unit_bytes:
-                # Units that take turns run conservatively: an event a round, and a round may take seconds.
+            if lookahead < 1 and needs.unit_bytes:
+                # Units that take turns run conservatively: few events a round, and a round may take seconds.
                 self.simulator.patience_seconds += 2 * size * UNTIL
         time = 0.0
         for _ in range(rng.randint(2, 8)):

@@ -34,6 +34,9 @@ class Library:
     def cached_code(self, sha256):
         return None
 
+    def take_output(self):
+        return ""
+
     def keep_code(self, sha256, code):
         pass
 

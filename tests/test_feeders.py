@@ -1,9 +1,11 @@
 """Several feeders: lockstep groups, and sessions that they share."""
 
 import dataclasses
+import importlib
 import json
 import math
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from processes import eventually
 from simulated import Grid
 from test_sessions import Ear
 
+import aurora
 from aurora.grid.request import check
 from aurora.grid.result import Collector
 from aurora.grid.submitter import Submitter
@@ -105,7 +108,7 @@ def share(grid, pause):
                     yield from feeder.inject(injector.pack(np.array([1]), np.array([time]), [word], 0))
                     yield from feeder.advance((time, INSTANT_END))
             yield from feeder.finish(math.inf)
-            result = yield from core.follow("run", Collector(request.report, None), lambda _: None)
+            result = yield core.spawn(core.follow("run", Collector(request.report, None), lambda _: None))
             yield from feeder.leave()
             return result.tables["Heard"]["word"].to_pylist(), feeder.news.lost
 
@@ -182,8 +185,16 @@ def test_two_processes_share_a_session_on_a_standing_grid(lab):
     (lab.folder / "feeder.py").write_text(FEEDER)
     lab.up()
     lab.start("a2client", keys="")
+    (lab.folder / "elsewhere.py").write_text("\n" + FEEDER)
     feeders = [
-        lab.start("python", "feeder.py", n, json.dumps(ARRIVALS[n]), f"127.0.0.1:{lab.port}") for n in (1, 0)
+        lab.start(
+            "python",
+            "feeder.py" if n else "elsewhere.py",
+            n,
+            json.dumps(ARRIVALS[n]),
+            f"127.0.0.1:{lab.port}",
+        )
+        for n in (1, 0)
     ]
     assert [each.wait() for each in feeders] == [0, 0], [each.said() for each in feeders]
     (last_line,) = {each.said().splitlines()[-1] for each in feeders}
@@ -198,3 +209,29 @@ def test_a_group_on_one_machine_outlives_the_feeder_that_hosts_it(lab):
     other = lab.start("python", "feeder.py", 1, "[5, 20]")
     assert (host.wait(), other.wait()) == (1, 0)
     assert "feeder 0 of the group ears died or left before the end\n1@5 1@20 digest" in other.said()
+
+
+def test_a_feeder_that_leaves_early_and_a_payload_that_cannot_travel(lab, monkeypatch):
+    (lab.folder / "latecomer.py").write_text("class Word(str): pass")
+    monkeypatch.syspath_prepend(lab.folder)
+    lab.up()
+    lab.start("a2client", keys="")
+
+    def join(number):
+        return aurora.Session(single(Ear), grid=f"127.0.0.1:{lab.port}", name="s", feeder=number, feeders=2)
+
+    def go_further():
+        with join(1) as other:
+            other.inject(0, 25, "far")
+            other.advance_to(30)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(go_further).add_done_callback(lambda done: done.result())
+        with join(0) as session:
+            with pytest.raises(ValueError, match=r"clients lack latecomer\.Word"):
+                session.inject(0, 1, importlib.import_module("latecomer").Word("x"))
+            with pytest.raises(aurora.FeederLost, match="feeder 1 of the session s"):
+                session.finish(10)
+            with pytest.raises(ValueError, match=r"is ending at 10\.0"):
+                session.inject(0, 5, "too late")
+            assert (session.finish(10).end_time, session.events) == (30, 1)

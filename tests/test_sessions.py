@@ -2,6 +2,7 @@
 
 import math
 import random
+import signal
 from typing import NamedTuple
 
 import hospitals
@@ -209,3 +210,24 @@ def test_results_go_to_a_folder_that_no_other_session_may_overwrite(tmp_path):
     assert session.finish().tables.path("Heard") == tmp_path / "out" / "Heard.parquet"
     with pytest.raises(FileExistsError):
         aurora.Session(single(Ear), out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_waits_for_the_handler_or_else_ends_the_session(presses):
+    class Ticker(aurora.LP):
+        def on_tick(self):
+            for _ in range(presses * (self.now == 5)):
+                signal.raise_signal(signal.SIGINT)
+            self.send(0, 1.0)
+
+    usual, session = signal.signal(signal.SIGINT, signal.default_int_handler), aurora.Session(single(Ticker))
+    session.inject(0, 0.0)
+    with pytest.raises(KeyboardInterrupt):
+        session.advance_to(9999)
+    signal.signal(signal.SIGINT, usual)
+    if presses == 1:
+        assert 5 <= session.now < 9999
+        assert session.finish(10_000).events == 10_000
+    else:
+        with pytest.raises(ValueError, match="interrupted inside a handler"):
+            session.advance_to(9999)

@@ -79,6 +79,8 @@ def test_a_trace_as_a_spreadsheet_saves_it(text, tmp_path):
         (CLEAN.replace("num_nodes", "cores"), "a column num_nodes"),
         (CLEAN.replace("run_time", "begin_time"), "both begin_time and end_time"),
         (CLEAN.replace("run_time", "other"), 'choose "limit"'),
+        (CLEAN.replace("\n0,", "\n45301.5,").replace("1200", "45313.25"), "line 2, submit_time looks like"),
+        (CLEAN.split()[0], "it has no jobs"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN + '5,"1,2\n', "quotation mark"),
     ],

@@ -101,3 +101,12 @@ def calendar_times(name: str, cells: Sequence[str], zone: tzinfo | None) -> np.n
                 reason = f"is {cell:.60}; write all times as seconds, or all as YYYY-MM-DD HH:MM:SS"
                 raise Unclear(row, name, reason) from None
     return values
+
+
+def refuse_day_numbers(name: str, times: np.ndarray, limits: np.ndarray) -> None:
+    """A date without its format is a count of days from 1900. As seconds, all jobs would come at once."""
+    known = times[np.isfinite(times)]
+    is_in_range = len(known) > 1 and (known % 1).any() and 30_000 < known.min() <= known.max() < 60_000
+    if is_in_range and np.ptp(known) < np.nan_to_num(limits).max():
+        reason = "looks like a spreadsheet's date; format it as YYYY-MM-DD HH:MM:SS, or count seconds from 0"
+        raise Unclear(int(np.isfinite(times).argmax()), name, reason)

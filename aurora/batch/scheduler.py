@@ -94,7 +94,7 @@ class Scheduler:
     def append_jobs(self, jobs: Iterable[Sequence[float | None]] | np.ndarray) -> range:
         """Take all or none of these rows of append_job's arguments."""
         if not isinstance(jobs, np.ndarray):
-            rows = [(*job[:3], job[2]) if len(job) == 3 or job[3] is None else job for job in jobs]
+            rows = [(*job[:3], job[2]) if len(job) > 2 and (*job, None)[3] is None else job for job in jobs]
             jobs = np.array(rows, float).reshape(len(rows), -1 if rows else 4)
         if jobs.ndim != 2 or jobs.shape[1] not in (3, 4):
             raise ValueError("a job is submit_time, num_nodes, limit_time and perhaps actual_run_time")

@@ -105,12 +105,15 @@ def read_trace(
     if run_time not in ("actual", "limit", None):
         raise ValueError(f"Unknown run_time_mode {run_time!r:.60}; it can be actual or limit")
     name, zone = Path(path).name, zone_of(timezone)
+    is_swf = ".swf" in name.lower()
     try:
         with (gzip.open if name.lower().endswith(".gz") else open)(path, "rb") as file:
             if len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
                 raise ValueError(f"a trace has at most {MOST_BYTES >> 20:,} MiB")
-        lines = io.StringIO(data.decode("utf-8-sig"), newline=None).readlines()
-        rows = _read_swf(lines) if ".swf" in name.lower() else _read_csv(lines, zone, replay)
+        lines = io.StringIO(
+            data.decode("utf-8-sig", "replace" if is_swf else "strict"), newline=None
+        ).readlines()
+        rows = _read_swf(lines) if is_swf else _read_csv(lines, zone, replay)
         return _valid(rows, run_time, replay)
     except UnicodeDecodeError:
         raise ValueError(f"{name} is not UTF-8 text; in a spreadsheet, save it as CSV UTF-8") from None
@@ -176,6 +179,7 @@ def _read_csv(lines: list[str], zone: tzinfo | None, replay: bool) -> _Rows:
                 rows.values[meaning] = cells.calendar_times(name, texts[name], zone)
             else:
                 rows.values[meaning] = cells.numbers(name, texts[name], decimals)
+        cells.refuse_day_numbers(found["submit"], rows.values["submit"], rows.values["limit"])
     except cells.Unclear as error:
         raise ValueError(f"on line {rows.lines[error.row]}, {error.column} {error}") from None
     return rows
@@ -232,6 +236,8 @@ def _valid(rows: _Rows, run_time: str | None, replay: bool) -> Trace:
         is_valid &= is_kept
     if skipped and not is_valid.any():
         raise ValueError("it has no valid job; on line {}, {}".format(*min(skipped.items())))
+    if not len(submit):
+        raise ValueError("it has no jobs")
     if is_valid.sum() > rules.MOST_JOBS:
         raise ValueError(f"a trace has at most {rules.MOST_JOBS:,} jobs")
     order = np.flatnonzero(is_valid)[np.argsort(submit[is_valid], kind="stable")]

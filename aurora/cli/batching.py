@@ -14,6 +14,7 @@ from aurora.cli import serving
 from aurora.cli.serving import LogOption
 from aurora.cli.terminal import GridOption, application, command
 from aurora.grid.connection import printable
+from aurora.host import access
 from aurora.protocol.core import log
 from aurora.sessions.lockstep import FeederLost, Lockstep
 
@@ -107,6 +108,10 @@ def batch(
             vars(scheduler.run()),
             json,
         )
+        if scheduler.is_replay and (peak := reports.usage(scheduler.schedule())[1].max(initial=0)) > nodes:
+            print(
+                f"The record has {peak:,} nodes in use at once, which is more than {nodes:,}", file=sys.stderr
+            )
         if out:
             reports.write_jobs(out, scheduler.schedule(), jobs)
         if plot:
@@ -190,7 +195,7 @@ def stream(
 ) -> None:
     """Serve the batch scheduler over gRPC, with one simulation for each stream."""
     with command():
-        from aurora.stream import access, schema, server
+        from aurora.stream import schema, server
         from aurora.stream.folder import Folder
 
         if proto:

@@ -2,15 +2,18 @@
 
 import math
 import time
+from typing import Annotated
 
 import msgspec
+import typer
 
 from aurora.cli import serving, settings
 from aurora.cli.serving import DaemonOption, JoinOption, LogOption
 from aurora.cli.terminal import ConfigOption, application, command, read_config
 from aurora.client.meter import ACTIVITIES
 from aurora.client.supervisor import ClientOptions, Supervisor
-from aurora.host import addresses, keys, nodes, scores
+from aurora.host import addresses, autostart, keys, nodes, pruning, scores
+from aurora.host.manners import Manners
 from aurora.protocol.core import log
 from aurora.protocol.messages import Role
 from aurora.protocol.runs import MIB, Totals
@@ -27,9 +30,19 @@ def client(
     log_file: LogOption = None,
     daemon: DaemonOption = False,
     join: JoinOption = None,
+    dedicated: Annotated[
+        bool, typer.Option("--dedicated", envvar="AURORA_DEDICATED", help="Nobody else uses this machine.")
+    ] = False,
+    install: Annotated[
+        bool, typer.Option("--install", help="Start it now and at each login, with these options.")
+    ] = False,
+    uninstall: Annotated[bool, typer.Option("--uninstall", help="Stop that.")] = False,
 ) -> None:
     """A client: runs work units on this machine's cores."""
     with command():
+        if uninstall:
+            print(autostart.uninstall())
+            return
         serving.join(join, Role.CLIENT)
         ini = read_config("a2client", config)
         ini.expect("Broker", settings.SECTION, "Capability", "Versions")
@@ -43,6 +56,10 @@ def client(
             own.place(ini, broker) if own.port else None,
             keys.load(Role.CLIENT, broker.ip, broker.port),
         )
+        manners = own.manners(ini, dedicated or own.dedicated)
+        if install:
+            print(autostart.install(ini.path, log_file or own.log_file, dedicated))
+            return
         with serving.serving("a2client", own_keys, own.threads, log_file or own.log_file, daemon) as service:
             profile = msgspec.structs.replace(
                 nodes.profile(capability),
@@ -52,9 +69,17 @@ def client(
                 dhrystone=scores.score(scores.dhrystone, own.dhrystone_time),
                 bound_to=own.sim_pkg_id,
             )
-            options = ClientOptions(nodes.client_name(), profile, iterations=own.iterations or None)
+            options = ClientOptions(
+                nodes.client_name(), profile, iterations=own.iterations or None, away=manners.excuse()
+            )
             supervisor = service.nodes.client(
-                broker.endpoint, own.slots, options, capability, place, own.install_requirements
+                broker.endpoint,
+                own.slots,
+                options,
+                capability,
+                place,
+                own.install_requirements,
+                not manners.is_dedicated,
             )
             log.info(
                 "a2client %s is joining %s to %s, with %d core(s), Whetstone %g and Dhrystone %g",
@@ -62,7 +87,7 @@ def client(
                 *(profile.whetstone, profile.dhrystone),
             )
             began_at = time.monotonic()
-            service.wait(lambda: supervisor.may_go)
+            _serve(service, supervisor, manners)
             if supervisor.may_go:
                 is_spent = supervisor.windows >= (options.iterations or math.inf)
                 log.info(
@@ -70,6 +95,21 @@ def client(
                 )
             _hand_back(service, supervisor)
             log.info("%s", closing_statistics(supervisor, own.slots * (time.monotonic() - began_at)))
+
+
+def _serve(service: serving.Service, supervisor: Supervisor, manners: Manners) -> None:
+    pruner, told = pruning.Pruner(supervisor.options.profile.disk_bytes), None
+
+    def look_round() -> bool:
+        nonlocal told
+        supervisor.away = manners.excuse()
+        if told != (told := supervisor.away):
+            log.info("%s", f"Away, since {told}" if told else "Back at work")
+        if supervisor.is_idle:
+            pruner.prune_if_due()
+        return supervisor.may_go
+
+    service.wait(look_round)
 
 
 def _hand_back(service: serving.Service, supervisor: Supervisor) -> None:
@@ -93,3 +133,7 @@ def closing_statistics(supervisor: Supervisor, core_seconds: float) -> str:
         f"  Total messages exported: {totals.messages}\n"
         f"  Time in core-seconds: {', '.join(split)}"
     )
+
+
+if __name__ == "__main__":
+    a2client(prog_name="a2client")

@@ -11,7 +11,8 @@ import typer
 from aurora.cli import serving, settings
 from aurora.cli.serving import DaemonOption, JoinOption, LogOption, Service
 from aurora.cli.settings import SECTION
-from aurora.cli.terminal import ConfigOption, application, command, read_config
+from aurora.cli.terminal import ConfigOption, GridOption, application, broker_of, command, read_config
+from aurora.dashboard import what_it_lacks
 from aurora.host import addresses, disk, keys
 from aurora.host.addresses import EVERYWHERE, BrokerAddress
 from aurora.host.config import ConfigError, Ini
@@ -131,8 +132,9 @@ def up(
     config: ConfigOption = None,
     log_file: LogOption = None,
     daemon: DaemonOption = False,
+    with_dashboard: Annotated[bool, typer.Option("--dashboard/--no-dashboard", help="On loopback.")] = True,
 ) -> None:
-    """Start a broker, a proxy, a state store and a message store."""
+    """Start a broker, a proxy, a state store and a message store, and a dashboard."""
     with command():
         ini = read_config("aurora", config)
         ini.expect("Broker")
@@ -148,5 +150,48 @@ def up(
             )
             nodes.message_store(address, place, settings.MessageStoreSettings().options())
             addresses.announce(at)
+            if with_dashboard and (lack := what_it_lacks()):
+                log.info("No link, since %s", lack)
+            elif with_dashboard:
+                _open_dashboard(service, at)
             log.info("The grid is up at %s", show(address))
+            service.wait()
+
+
+def _open_dashboard(
+    service: Service, broker: BrokerAddress, address: str | None = None, tls: tuple[Path, Path] | None = None
+) -> None:
+    from aurora.dashboard import server
+
+    url, link = service.enter_context(server.serving(broker, address, tls))
+    log.info("The dashboard is at %s, and its token is in %s", url, server.token_file())
+    # The link holds the token, so it stays out of logs.
+    if not service.is_in_background:
+        print(f"Open {link}", flush=True)
+
+
+def dashboard(
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7480, or a free port.")
+    ] = None,
+    cert: Annotated[
+        Path | None, typer.Option(exists=True, help="For TLS, which any address but loopback needs.")
+    ] = None,
+    key: Annotated[Path | None, typer.Option(exists=True, help="The certificate's private key.")] = None,
+    grid: GridOption = None,
+    config: ConfigOption = None,
+    log_file: LogOption = None,
+    daemon: DaemonOption = False,
+) -> None:
+    """Serve a standing grid as a web page, and its metrics for Prometheus."""
+    with command():
+        if lack := what_it_lacks():
+            raise ModuleNotFoundError(lack)
+        if (cert is None) != (key is None):
+            raise ValueError("--cert and --key go together")
+        at = broker_of(grid, config)
+        with serving.serving(
+            "dashboard", keys.load(Role.SUBMITTER, at.ip, at.port), 1, log_file, daemon
+        ) as service:
+            _open_dashboard(service, at, listen, (cert, key) if cert and key else None)
             service.wait()

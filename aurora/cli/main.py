@@ -1,6 +1,5 @@
 """The commands `aurora` and `simpkg-upload`."""
 
-import contextlib
 import dataclasses
 import secrets
 import shlex
@@ -11,7 +10,18 @@ from typing import Annotated, Any
 
 import typer
 
-from aurora.cli import batching, checking, daemons, operating, packages, settings, sweeping
+from aurora.cli import (
+    batching,
+    checking,
+    daemons,
+    operating,
+    packages,
+    pooling,
+    runs,
+    settings,
+    sweeping,
+    watching,
+)
 from aurora.cli.terminal import (
     ConfigOption,
     GridOption,
@@ -23,20 +33,18 @@ from aurora.cli.terminal import (
     show_result,
     show_tasks,
 )
-from aurora.grid import attending, connection, request, running
-from aurora.grid.progress import watching
+from aurora.grid import connection, request, running
 from aurora.grid.submitter import why_waiting
 from aurora.grid.tasks import TaskRequest
 from aurora.host import addresses
 from aurora.model import reach
-from aurora.protocol.messages import Ok, Remove, Role
+from aurora.protocol.messages import Role
 
 app, simpkg_upload = application(), application()
 
 Source = Annotated[
     Path, typer.Argument(help="A package's ini file, a Python file, or a folder with model.py.")
 ]
-RunId = Annotated[str, typer.Argument(metavar="ID")]
 Until = Annotated[float | None, typer.Option(help="Run events before this simulated time.")]
 Seed = Annotated[int | None, typer.Option(help="Fixes every random draw.")]
 Workers = Annotated[int | None, typer.Option(help="How many cores to use. Default: Aurora picks.")]
@@ -169,30 +177,6 @@ def upload(
 
 
 @app.command()
-def results(run_id: RunId, grid: GridOption = None, config: ConfigOption = None, out: Out = None) -> None:
-    """Wait for an uploaded run, and fetch its tables or files."""
-    with (
-        command(f"The run goes on; `aurora rm {run_id}` stops it."),
-        connection.standing(broker_of(grid, config)) as link,
-    ):
-        report, folder = link.do(link.submitter.report(run_id)), out or free_folder(run_id)
-        with (
-            contextlib.closing(attending.collector_for(report, folder)) as collector,
-            watching(True, "tasks" * bool(report.tasks)) as watcher,
-        ):
-            result = link.do(link.submitter.follow(run_id, collector, watcher))
-        (show_tasks if report.tasks else show_result)(result, folder)
-
-
-@app.command("rm")
-def remove(run_id: RunId, grid: GridOption = None, config: ConfigOption = None) -> None:
-    """Stop an uploaded run, and delete it and its results from the grid."""
-    with command(), connection.standing(broker_of(grid, config)) as link:
-        link.ask(Remove(run_id), Ok, patience_seconds=60.0)
-        print(f"Removed {run_id}.")
-
-
-@app.command()
 def new(
     folder: Path,
     sample: Annotated[
@@ -222,7 +206,8 @@ for each in (
     batching.batch,
     batching.feed,
     daemons.up,
-    operating.status,
+    daemons.dashboard,
+    watching.status,
     operating.invite,
     operating.join,
     operating.revoke,
@@ -230,3 +215,7 @@ for each in (
 ):
     app.command()(each)
 app.command("keys")(operating.list_keys)
+app.command("doctor")(watching.diagnose)
+app.command("pool")(pooling.start_pool)
+app.command()(upload)
+runs.add_commands(app)

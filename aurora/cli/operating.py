@@ -1,113 +1,31 @@
-"""The commands with which a standing grid is looked after."""
+"""The commands that let machines into a standing grid, and shut them out."""
 
 import ipaddress
 import secrets
 import socket
 import sys
-from collections import Counter
 from typing import Annotated
 
-import msgspec
 import typer
 
 from aurora.cli import serving
-from aurora.cli.terminal import ConfigOption, GridOption, broker_of, command
+from aurora.cli.terminal import ConfigOption, GridOption, broker_of, command, table
 from aurora.grid import connection
-from aurora.grid.progress import show_time
 from aurora.host import addresses, keys
 from aurora.protocol.core import GridError
-from aurora.protocol.directory import show
 from aurora.protocol.messages import (
     Forget,
     Invite,
     Keyring,
     ListKeys,
     Ok,
-    Overview,
     Revoke,
     Role,
-    Standing,
-    Survey,
 )
-from aurora.protocol.runs import MIB
 
 
 def _as_operator(grid: str | None, config: ConfigOption) -> connection.Connection:
     return connection.standing(broker_of(grid, config, Role.SERVICE), Role.SERVICE)
-
-
-def _table(title: list[str], rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(title, *rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (title, *rows)]
-    return [*lines, ""] if rows else [f"No {title[0].lower()}s.", ""]
-
-
-def _size(size: int) -> str:
-    return f"{size / MIB:,.1f} MiB"
-
-
-def _run_row(run: Standing) -> list[str]:
-    time = f"{show_time(run.time)} of {show_time(run.until)}"
-    return [run.id, run.state, time, f"{run.events:,}", str(run.slots), run.waiting_for or ""]
-
-
-def describe(overview: Overview) -> str:
-    lines = _table(
-        ["Run", "State", "Time", "Events", "Cores", "Waiting for"], list(map(_run_row, overview.runs))
-    )
-    for run in (run for run in overview.runs if run.unfit):
-        lines += [
-            f"{run.id} cannot use:",
-            *(f"  {name} {why}" for name, why in sorted(run.unfit.items())),
-            "",
-        ]
-    clients = [
-        [
-            client.name,
-            "push" if client.is_push else "pull",
-            f"{offer.system}, Python {offer.python}",
-            f"{offer.whetstone or 0:g}",
-            f"{offer.dhrystone or 0:g}",
-            offer.capability or "",
-            ", ".join(f"{count} {run or 'idle'}" for run, count in Counter(client.slots).items()),
-        ]
-        for client in overview.clients
-        for offer in [client.profile]
-    ]
-    lines += _table(["Client", "Mode", "System", "Whetstone", "Dhrystone", "Capability", "Cores"], clients)
-    stores = [
-        [
-            store.name,
-            f"{store.kind} backup" if store.is_backup else store.kind,
-            show(store.address),
-            _size(store.used_bytes) + " (full)" * store.is_full if store.kind == "state" else "",
-            _size(row.reserved_bytes),
-            _size(store.capacity_bytes) if store.capacity_bytes else "no limit",
-        ]
-        for row in overview.stores
-        for store in [row.alive]
-    ]
-    lines += _table(["Store", "Kind", "Address", "Used", "Reserved", "Memory"], stores)
-    master, *heirs = overview.proxies
-    return "\n".join([*lines, f"Master proxy: {master}; standbys in line: {', '.join(heirs) or 'none'}"])
-
-
-def status(
-    grid: GridOption = None,
-    config: ConfigOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
-    """Show a standing grid's runs, clients and stores, and why any run is waiting."""
-    with command(), connection.standing(broker_of(grid, config)) as link:
-        overview = link.ask(Survey(), Overview)
-        if not as_json:
-            print(connection.printable(describe(overview)))
-            return
-        data = msgspec.to_builtins(msgspec.structs.asdict(overview))
-        for row, store in zip(data["stores"], overview.stores, strict=True):
-            del row["alive"]
-            row.update(msgspec.structs.asdict(store.alive), address=show(store.alive.address))
-        print(msgspec.json.format(msgspec.json.encode(data)).decode())
 
 
 def invite(
@@ -152,7 +70,7 @@ def list_keys(grid: GridOption = None, config: ConfigOption = None) -> None:
     with command(), _as_operator(grid, config) as link:
         roles = link.ask(ListKeys(), Keyring, of_broker=True).roles
         rows = [[name, role.value] for name, role in sorted(roles.items())]
-        print(connection.printable("\n".join(_table(["Key", "Role"], rows)).rstrip()))
+        print(connection.printable("\n".join(table(["Key", "Role"], rows)).rstrip()))
 
 
 def revoke(name: str, grid: GridOption = None, config: ConfigOption = None) -> None:

@@ -96,6 +96,7 @@ class Service(contextlib.ExitStack):
     def __init__(self, own_keys: Keys, threads: int, ready: int | None) -> None:
         super().__init__()
         self.nodes, self._ready = Nodes(own_keys, threads), ready
+        self.is_in_background = ready is not None
 
     def wait(self, until: Callable[[], bool] = lambda: False) -> None:
         """Also returns at Ctrl-C."""

@@ -7,10 +7,12 @@ from typing import Annotated
 
 import msgspec
 
-from aurora.host import system
+from aurora.host import scores, system
 from aurora.host.addresses import EVERYWHERE, BrokerAddress
-from aurora.host.config import Amount, Host, Ini, Port, Section, Words
+from aurora.host.config import Amount, Host, Ini, Port, Section, Words, fold
 from aurora.host.errands import Capability
+from aurora.host.hours import Hours
+from aurora.host.manners import Manners
 from aurora.host.nodes import Place, StoreOptions
 from aurora.protocol.messages import HEARTBEAT_SECONDS, MOST_SLOTS
 from aurora.protocol.runs import MIB, Name
@@ -88,9 +90,25 @@ class ClientSettings(Common):
     memory: Amount = 0
     disk: Amount = 0
     iterations: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0
-    whetstone_time: Seconds = 0.1
-    dhrystone_time: Seconds = 0.1
+    whetstone_time: Seconds = scores.SECONDS
+    dhrystone_time: Seconds = scores.SECONDS
     install_requirements: bool = False
+    dedicated: bool = False
+    owner_load: Annotated[
+        float, msgspec.Meta(gt=0, le=100, description="above 0 and at most 100 percent")
+    ] = 30
+    on_battery: bool = False
+    hours: list[str] = []
+
+    def manners(self, ini: Ini, is_dedicated: bool) -> Manners:
+        try:
+            hours = Hours(self.hours)
+        except ValueError as error:
+            raise ini.error(SECTION, "Hours", str(error)) from None
+        for key in ini.keys(SECTION) if is_dedicated else ():
+            if fold(key) in (fold("OwnerLoad"), fold("OnBattery")):
+                raise ini.error(SECTION, key, "does not apply to a dedicated client")
+        return Manners(hours, is_dedicated, self.owner_load / 100, self.on_battery)
 
     @property
     def slots(self) -> int:

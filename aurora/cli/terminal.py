@@ -82,6 +82,12 @@ def free_folder(name: str) -> Path:
     return folder
 
 
+def table(title: list[str], rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(title, *rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (title, *rows)]
+    return [*lines, ""] if rows else [f"No {title[0].lower()}s.", ""]
+
+
 def show_tasks(result: Result, folder: Path) -> None:
     print(
         f"{result.events:,} tasks, on {result.stats['clients_used']} core(s)",

@@ -84,14 +84,14 @@ class Berth:
         if report.serial == self.assignment.serial:
             self.windows = max(self.windows, report.windows)
 
-    def check(self, now: float) -> bool:
+    def check(self, now: float, is_needed_back: bool) -> bool:
         """Whether it has just lost a worker that had a lease."""
         report, run = self._report, self._run
         is_behind = report and report.serial != self.assignment.serial and report.busy_seconds is not None
         if self.token and (death := self._child.death()):
             self.kill()
             self._crash = death if run else None
-        elif is_behind and now - self._assigned_at > STUCK_SECONDS:
+        elif (is_behind and now - self._assigned_at > STUCK_SECONDS) or (self.token and is_needed_back):
             self.kill()
             self._has_declined = True
         return self.token is None and run is not None

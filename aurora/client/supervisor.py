@@ -13,6 +13,8 @@ from aurora.protocol.messages import Assignment, Briefing, ClientAlive, Message,
 from aurora.protocol.runs import Profile, Totals
 
 POLL_SECONDS = 0.05
+# When its owner needs the machine, work that has not been handed back by then is dropped.
+YIELD_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class ClientOptions:
     iterations: int | None = None
     # How many workers to start before there is work for them.
     warm: int = 1
+    # Why it is to take no work at first.
+    away: str | None = None
 
 
 class Supervisor(Member):
@@ -37,6 +41,8 @@ class Supervisor(Member):
         # Set by the host, from any thread, to have it hand its leases back.
         self.is_leaving = False
         self.may_go = False
+        # Likewise, but only for as long as this says why.
+        self.away = options.away
         self._berths = [Berth(number, child, self.seconds) for number, child in enumerate(children)]
         self._past_windows = 0
         self._credited: Serial = (0, 0)
@@ -79,7 +85,14 @@ class Supervisor(Member):
             berth.state(self.now, is_open) for berth, is_open in zip(self._berths, openings, strict=True)
         ]
         return ClientAlive(
-            options.name, next(self._beats), options.profile, states, options.address, self._credited, mood
+            options.name,
+            next(self._beats),
+            options.profile,
+            states,
+            options.address,
+            self._credited,
+            mood,
+            self.away,
         )
 
     def _hear(self, briefing: Message) -> None:
@@ -96,10 +109,12 @@ class Supervisor(Member):
     def _watch(self) -> Steps[None]:
         for berth in self._berths[: self.options.warm]:
             berth.warm()
+        here_at = self.now
         while True:
             yield Sleep(POLL_SECONDS, self)
-            crashes = [berth.check(self.now) for berth in self._berths]
-            news = (self.is_leaving, self.is_idle, self._openings())
+            here_at = here_at if self.away else self.now
+            crashes = [berth.check(self.now, self.now - here_at > YIELD_SECONDS) for berth in self._berths]
+            news = (self.is_leaving, self.away, self.is_idle, self._openings())
             if any(crashes) or news != self._told:
                 self._told = news
                 self._beat()

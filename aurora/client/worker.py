@@ -16,7 +16,7 @@ from aurora.kernel.faults import Failed
 from aurora.kernel.work import Diverged, Errand, ErrandFailed
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask, Caller, Core, GridError, Sleep, Steps, Task, insist
-from aurora.protocol.messages import Assignment, GiveUp, Message, TaskDone, WorkerAlive
+from aurora.protocol.messages import Assignment, GiveUp, Message, Printed, TaskDone, WorkerAlive
 from aurora.protocol.runs import Lease, Outcome, Rota
 
 
@@ -25,6 +25,9 @@ class Library(Protocol):
 
     def cached_code(self, sha256: str) -> bytes | None: ...
     def keep_code(self, sha256: str, code: bytes) -> None: ...
+
+    def take_output(self) -> str:
+        """What has been printed since the last call, if the grid is to have it."""
 
     def load(self, code: bytes, model: bytes, requirements: list[str]) -> Any:
         """A turns.OpenWork, or for tasks a function from a range of units to their Errand."""
@@ -37,12 +40,15 @@ class Worker(Core):
         self._serial, self._beats = (0, 0), itertools.count()
         self._task: Task | None = None
         self._open: Any = None
+        self._lease: Lease | None = None
         self._meter = Meter(self, self._report)
         self.spawn(self._beat())
 
     def _report(self) -> None:
         meter = self._meter
         use = meter.windows, meter.busy_seconds, dict(meter.seconds)
+        if self._lease and (text := self._library.take_output()):
+            self.tell(self._lease.proxy, Printed(self._lease.id, text))
         self.tell(self._supervisor, WorkerAlive(self._token, self._serial, next(self._beats), *use))
 
     def _beat(self) -> Steps[None]:
@@ -58,6 +64,7 @@ class Worker(Core):
             meter.windows, meter.most_windows, meter.task_began_at = 0, message.windows, None
             meter.switch(LOADING if message.lease else None)
             self._report()
+            self._lease = message.lease
             self._task = self.spawn(self._hold(message.lease)) if message.lease else None
         return None
 

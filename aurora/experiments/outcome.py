@@ -10,7 +10,7 @@ from aurora.experiments import design
 from aurora.experiments.design import Point
 from aurora.experiments.intervals import Interval, interval
 from aurora.experiments.study import Outputs
-from aurora.grid import sheets
+from aurora.grid import notebook, sheets
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,10 @@ class Sweep:
             columns += map(_numbers, map(list, zip(*self.intervals(output), strict=True)))
             names += [f"{output}.{field}" for field in Interval._fields]
         return pa.table(columns, names)
+
+    def _repr_html_(self) -> str:
+        rows = (row.values() for row in self.summary[: notebook.MOST_ROWS + 1].to_pylist())
+        return notebook.table([repr(self)[1:-1]], []) + notebook.table(self.summary.column_names, rows)
 
     def to_csv(self, path: str | os.PathLike[str], *, summary: bool = False) -> None:
         """Write the runs, or the summary."""

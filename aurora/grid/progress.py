@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
+from aurora.grid import notebook
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -23,6 +25,7 @@ Watcher = Callable[[Progress], None]
 
 # Rates are taken over about this long.
 _RECENT_SECONDS = 5.0
+_REDRAW_SECONDS, _LOG_SECONDS = 0.1, 10.0
 
 
 @contextlib.contextmanager
@@ -31,34 +34,54 @@ def watching(progress: bool | Watcher, tasks: str = "") -> Iterator[Watcher]:
     if progress is not True:
         yield progress or (lambda _: None)
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, TextColumn
-    from rich.progress import Progress as Bar
-
-    console = Console(stderr=True)
-    columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
     recent: deque[tuple[float, Progress]] = deque()
-    logged_at = -math.inf
+    drawn_at = -math.inf
+
+    def redraw() -> None:
+        (began_at, then), (clock, now) = recent[0], recent[-1]
+        share = (now.time - now.start) / (now.until - now.start) if now.start < now.until < math.inf else None
+        draw(share, _describe(then, now, clock - began_at, tasks))
 
     def show(now: Progress) -> None:
-        nonlocal logged_at
+        nonlocal drawn_at
         clock = time.monotonic()
+        is_news = not recent or recent[-1][1].waiting_for != now.waiting_for
         if recent and recent[-1][1].waiting_for:
             recent.clear()
         recent.append((clock, now))
         while len(recent) > 2 and clock - recent[1][0] > _RECENT_SECONDS:
             recent.popleft()
-        text = _describe(recent[0][1], now, clock - recent[0][0], tasks)
-        total = now.until - now.start if now.until < math.inf else None
-        bar.update(task, description=text, total=total, completed=now.time - now.start)
+        if is_news or clock - drawn_at > _REDRAW_SECONDS:
+            drawn_at = clock
+            redraw()
+
+    in_cell = notebook.progress_bar()
+    with contextlib.nullcontext(in_cell) if in_cell else _terminal_bar() as draw:
+        yield show
+        if recent:
+            redraw()
+
+
+@contextlib.contextmanager
+def _terminal_bar() -> Iterator[Callable[[float | None, str], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bar
+
+    console, log_at = Console(stderr=True), time.monotonic() + 1.0
+    columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
+
+    def draw(share: float | None, text: str) -> None:
+        nonlocal log_at
+        bar.update(task, description=text, total=None if share is None else 1.0, completed=share or 0.0)
         # A log file gets a line now and then, where a terminal has the moving bar.
-        if not console.is_terminal and not console.is_jupyter and clock - logged_at > 10 and len(recent) > 20:
+        if not console.is_terminal and time.monotonic() > log_at:
             console.print(text, markup=False, highlight=False)
-            logged_at = clock
+            log_at = time.monotonic() + _LOG_SECONDS
 
     with Bar(*columns, console=console, redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=None)
-        yield show
+        yield draw
 
 
 def show_time(time: float) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from aurora.grid import summary
+from aurora.grid import notebook, summary
 from aurora.grid.summary import Level, Tally
 from aurora.kernel import shapes
 from aurora.kernel.faults import BrokenRule
@@ -122,6 +122,12 @@ class Result:
     summary: dict[str, Tally | Level]
     tables: Tables
     stats: dict[str, float]
+
+    def _repr_html_(self) -> str:
+        facts = [self.events, self.end_time, self.digest, ", ".join(self.tables)]
+        rows = ([name, each.mean, each.min, each.max] for name, each in self.summary.items())
+        statistics = notebook.table(["Statistic", "Mean", "Min", "Max"], rows) if self.summary else ""
+        return notebook.table(["Events", "End time", "Digest", "Tables"], [facts]) + statistics
 
 
 def claim(out: Path, identity: str) -> None:

@@ -161,7 +161,7 @@ class Submitter(Member):
             watcher(Progress(now.time, now.start, now.until, now.events, now.waiting_for))
             if now.note:
                 self.on_note(f"Slow: {now.note}")
-            if now.state != "waiting":
+            if not now.waiting_for:
                 moved_at = self.now
             elif self.now - moved_at > QUIET_SECONDS:
                 self._on_wait(why_waiting(now))
@@ -170,7 +170,7 @@ class Submitter(Member):
                 raise_if_failed(status)
                 raise GridError(f"the proxy that had published part of {run_id} is lost; fetch it again")
             fresh = status.chunks[len(last) :]
-            for chunk in fresh if now.state != "failed" or collector.keeps_parts else ():
+            for chunk in fresh if now.state not in ("failed", "cancelled") or collector.keeps_parts else ():
                 collector.add(chunk.since, (yield from download(chunk.blob)))
             seen, last = seen + len(fresh), fresh[-1:] or last
             if outcome := status.outcome:

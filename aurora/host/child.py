@@ -37,6 +37,8 @@ class Orders(msgspec.Struct):
     capability: Capability | None
     io_threads: int
     may_install: bool
+    # Whether its submitters are elsewhere, and so cannot see what it prints.
+    is_standing: bool
     token: str = ""
 
     @property
@@ -45,8 +47,9 @@ class Orders(msgspec.Struct):
 
 
 class ChildProcess:
-    def __init__(self, orders: Orders, memory_bytes: int) -> None:
-        self._orders, self._memory_bytes = orders, memory_bytes
+    def __init__(self, orders: Orders, memory_bytes: int, is_guest: bool) -> None:
+        self._orders, self._memory_bytes, self._is_guest = orders, memory_bytes, is_guest
+        self._is_humble = True
         self._process: psutil.Popen | None = None
         self._moved_at = 0.0
 
@@ -60,6 +63,7 @@ class ChildProcess:
             **system.out_of_reach_of_ctrl_c(),
         )
         self._moved_at = time.monotonic()
+        self._is_humble = not self._is_guest or system.lower_priority(process)
         lines = ([str(folder) for folder in sys.path], self._orders)
         # If it has died already, `death` will say so.
         with contextlib.suppress(BrokenPipeError):
@@ -78,6 +82,7 @@ class ChildProcess:
             return None
         if (code := process.poll()) is not None:
             return system.describe_exit(code)
+        self._is_humble = self._is_humble or system.lower_priority(process)
         with contextlib.suppress(psutil.Error):
             if process.status() != psutil.STATUS_STOPPED:
                 self._moved_at = time.monotonic()

@@ -93,8 +93,7 @@ def token(role: Role, secret: str, broker_key: str, host: str, port: int) -> str
     return _PREFIX + base64.b32encode(zlib.crc32(body).to_bytes(4) + body).decode().rstrip("=").lower()
 
 
-def join(text: str, wanted: Role | None = None) -> Role:
-    """Keep the keys in a token, in place of an earlier token's for that role."""
+def read_token(text: str, wanted: Role | None = None) -> tuple[Role, Keys]:
     letters = "".join(text.split()).lower().removeprefix(_PREFIX)
     try:
         data = base64.b32decode(letters + "=" * (-len(letters) % 8), casefold=True)
@@ -109,9 +108,14 @@ def join(text: str, wanted: Role | None = None) -> Role:
         raise GridError(
             f"that token is for a {role.value}; make one with `aurora invite --role {wanted.value}`"
         )
-    keys = Keys(
+    return role, Keys(
         {Role.SERVICE: z85.encode(server).decode()}, {role: z85.encode(secret).decode()}, (host, port)
     )
+
+
+def join(text: str, wanted: Role | None = None) -> Role:
+    """Keep the keys in a token, in place of an earlier token's for that role."""
+    role, keys = read_token(text, wanted)
     _invitation(role).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folders.write_whole(_invitation(role), msgspec.json.encode(keys))
     return role

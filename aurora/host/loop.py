@@ -122,12 +122,15 @@ class Loop:
         verdict = b"200" if self._role_of(core, key.decode()) else b"400"
         gate.send_multipart([version, request, verdict, b"", key, b""])
 
-    def dial(self, address: str) -> "zmq.Socket[bytes]":
+    def dial(
+        self, address: str, prepare: Callable[["zmq.Socket[bytes]"], object] = lambda _: None
+    ) -> "zmq.Socket[bytes]":
         place, _, server_key = address.partition("#")
         dealer = self._context.socket(zmq.DEALER)
         try:
             dealer.curve_serverkey = (server_key or self._broker_key).encode()
             dealer.curve_publickey, dealer.curve_secretkey = self._key.encode(), self._secret.encode()
+            prepare(dealer)
             dealer.connect(place)
         except zmq.ZMQError:
             dealer.close()

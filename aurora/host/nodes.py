@@ -5,6 +5,7 @@ import dataclasses
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import TracebackType
@@ -111,6 +112,7 @@ class Nodes:
     def proxy(self, broker: str, place: Place, disk: SqliteDisk, options: ProxyOptions) -> str:
         loop, address = self._listen(Role.SERVICE, place)
         alive = ProxyAlive(disk.name, secrets.token_hex(8), disk.seat, address)
+        options = dataclasses.replace(options, clock_offset=time.time() - time.monotonic())
         self._start(loop, Proxy(alive, broker, disk, options), disk)
         return address
 
@@ -133,16 +135,19 @@ class Nodes:
         capability: Capability | None = None,
         place: Place | None = None,
         may_install: bool = False,
+        is_guest: bool = False,
     ) -> Supervisor:
-        """With a place, a push client."""
+        """With a place, a push client. A guest's workers have the lowest priority."""
         # Its goodbye gets a moment to leave, unless the grid ends with it.
         loop, own = self._listen(Role.CLIENT, Place(), linger_seconds=0.0 if self._has_broker else 0.2)
         if place:
             options = dataclasses.replace(
                 options, address=loop.listen(place.host, place.port, place.known_as)
             )
-        orders = Orders(own, self._keys.only(Role.CLIENT), capability, self._io_threads, may_install)
-        children = [ChildProcess(orders, options.profile.memory_bytes) for _ in range(cores)]
+        orders = Orders(
+            own, self._keys.only(Role.CLIENT), capability, self._io_threads, may_install, not self._has_broker
+        )
+        children = [ChildProcess(orders, options.profile.memory_bytes, is_guest) for _ in range(cores)]
         supervisor = Supervisor(options, broker, children)
         self._start(loop, supervisor)
         return supervisor

@@ -14,6 +14,8 @@ from collections.abc import Callable
 
 from aurora import folders
 
+SECONDS = 0.1
+
 
 def whetstone(passes: int) -> None:
     """Floating-point arithmetic, array elements and the maths library."""
@@ -39,7 +41,7 @@ def dhrystone(passes: int) -> None:
             record["count"] = step(copy, word + words[number & 3])
 
 
-def score(benchmark: Callable[[int], None], seconds: float) -> float:
+def score(benchmark: Callable[[int], None], seconds: float = SECONDS) -> float:
     """Measured once for each machine, interpreter and length of time."""
     key = repr((benchmark.__name__, seconds, platform.node(), platform.machine(), sys.version))
     path = folders.cache("scores") / hashlib.sha256(key.encode()).hexdigest()

@@ -62,6 +62,24 @@ def kill_family(process: psutil.Popen) -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
+def lower_priority(process: psutil.Process) -> bool:
+    """Of a child in a session of its own. False if it must be tried again."""
+    with contextlib.suppress(psutil.Error, OSError):
+        if sys.platform == "win32":
+            process.nice(psutil.IDLE_PRIORITY_CLASS)
+            process.ionice(psutil.IOPRIO_VERYLOW)
+        else:
+            process.nice(19)
+        if sys.platform == "linux":
+            process.ionice(psutil.IOPRIO_CLASS_IDLE)
+            # Linux may share time among sessions first, whatever their processes' priorities.
+            try:
+                Path(f"/proc/{process.pid}/autogroup").write_text("19")
+            except BlockingIOError:
+                return False
+    return True
+
+
 def volunteer_for_oom() -> None:
     """If the machine runs out of memory, this process goes before its owner's do."""
     with contextlib.suppress(OSError):

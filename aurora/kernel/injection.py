@@ -1,5 +1,6 @@
 """Events from outside a model, checked and packed as leases send them to each other."""
 
+import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from aurora.kernel.layout import (
 )
 from aurora.kernel.program import Program
 from aurora.kernel.structs import c_type
+from aurora.model.reach import is_local
+from aurora.model.values import Unpickler
 from aurora.protocol.messages import MOST_CUE_BYTES
 
 _EVENT: np.dtype[Any] = np.dtype(c_type(Event))
@@ -31,9 +34,22 @@ BLOCK_BYTES = MOST_CUE_BYTES // 4
 MOST_PAYLOAD_BYTES = MOST_CUE_BYTES // 2
 
 
+class _Customs(Unpickler):
+    def __init__(self, data: bytes, program: Program, shipped: set[str]) -> None:
+        super().__init__(io.BytesIO(data), program.constants)
+        self._shipped = shipped
+
+    def find_class(self, module: str, name: str) -> Any:
+        if is_local(module) and module not in self._shipped:
+            raise BrokenRule(f"clients lack {module}.{name}, as the model does not use that module")
+        return super().find_class(module, name)
+
+
 class Injector:
     def __init__(self, program: Program, feeder: int) -> None:
         self._program, self._sort_of, self._count = program, program.sort_of(), feeder << FEEDER_SHIFT
+        # If clients have no other of the caller's own modules than these.
+        self.shipped: set[str] | None = None
         self._handled: set[tuple[int, int, type]] = set()
 
     def pack(
@@ -71,6 +87,8 @@ class Injector:
             kind, data = _message(payload) if spec.is_plugin else encode(self._program, payload)
             if len(data) > MOST_PAYLOAD_BYTES:
                 raise BrokenRule(f"an injected payload has at most {MOST_PAYLOAD_BYTES:,} bytes")
+            if self.shipped is not None and kind == PICKLED | SPILLED:
+                _Customs(data, self._program, self.shipped).load()
             if (key := (sort, kind, type(payload))) in self._handled or spec.is_plugin:
                 return kind, data
             if spec.handler_for(payload) is None:

@@ -129,10 +129,10 @@ class Program:
     def spec_of(self, lp: int) -> Spec:
         return next(sort.spec for sort in self.sorts if any(lp in group.ids for group in sort.groups))
 
-    def identity(self) -> str:
+    def identity(self, with_places: bool = True) -> str:
         """A hash of all that decides the result: the code, first values, links, files and settings."""
         reach = Reach(self.constants.values)
-        digest = hashlib.sha256(reach.fingerprint().encode())
+        digest = hashlib.sha256(reach.fingerprint(with_places).encode())
         code = Constants(value for value in reach.values if callable(value))
         for _, _, value in reach.bindings:
             # What cannot be pickled, such as a lock, holds no parameters.

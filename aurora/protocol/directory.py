@@ -31,6 +31,7 @@ class Member(Core):
         self.master: Master | None = None
         # What the broker said in place of naming a master.
         self.refusal: Refused | None = None
+        self.has_broker = True
         self.spawn(self._follow_master(is_server))
         self._heart: Task | None = None
 
@@ -60,13 +61,13 @@ class Member(Core):
         self._heart = self.spawn(beat())
 
     def _follow_master(self, is_server: bool) -> Steps[None]:
-        began_at, was_answered = self.now, True
+        began_at = self.now
         while True:
             question = FindMaster(self.admissions.edition if is_server else None)
             answer = yield Ask(self.broker, question, patience_seconds=SILENCE_SECONDS)
-            if answer is None and was_answered:
+            if answer is None and self.has_broker:
                 log.warning("Waiting: %s", no_broker(self.broker))
-            was_answered = answer is not None
+            self.has_broker = answer is not None
             if isinstance(answer, Refused) and not answer.for_now and answer != self.refusal:
                 log.warning("The broker refuses: %s", answer.reason)
             self.refusal = answer if isinstance(answer, Refused) else None

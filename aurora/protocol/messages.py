@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from aurora.protocol.chronicles import Chronicle
 from aurora.protocol.runs import (
     MOST_FEEDERS,
     Blob,
@@ -46,6 +47,7 @@ PIECE_BYTES = 1 << 20
 MOST_MESSAGE_BYTES = 64 << 20
 MOST_SLOTS = 1024
 MOST_CUE_BYTES = 4 << 20
+MOST_PRINTED = 8192
 HEARTBEAT_SECONDS = 0.5
 # Who misses this many heartbeats is taken for dead.
 MISSED_BEATS = 6
@@ -57,7 +59,7 @@ FEEDER_SECONDS, JOIN_SECONDS = 10.0, 300.0
 Serial = tuple[Annotated[int, msgspec.Meta(ge=0, le=2**29)], Count]
 # A host and a port, and then the server's key unless it is the broker's.
 Address = Annotated[str, msgspec.Meta(pattern=r"^(tcp://)?[\w.-]{1,253}(:\d{1,5})?(#[!-~]{40})?\Z")]
-State = Literal["waiting", "running", "finished", "failed"]
+State = Literal["waiting", "running", "paused", "finished", "failed", "cancelled"]
 Key = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
 
 
@@ -210,6 +212,8 @@ class ClientAlive(Message):
     address: Address | None
     credited: Serial
     mood: Literal["staying", "leaving", "gone"]
+    # Why its owner needs the machine for now.
+    away: Name | None = None
 
 
 class Assignment(Message):
@@ -274,6 +278,12 @@ class Standing(msgspec.Struct):
     stats: Stats
     # Why it is slow, if that is known.
     note: str | None
+    # Whether its time and events count tasks.
+    is_tasks: bool = False
+    events_per_second: float = 0.0
+    seconds_left: float | None = None
+    # Which units it is waiting on, and why.
+    held_back_by: str | None = None
 
 
 class Status(Message):
@@ -291,6 +301,30 @@ class Remove(Message):
     id: str
 
 
+class Order(Message):
+    id: str
+    verb: Literal["pause", "resume", "cancel"]
+
+
+class Recount(Message):
+    id: str
+
+
+class Story(Message):
+    run: Token
+    standing: Standing
+    chronicle: Chronicle
+    fault: bytes | None
+    error: str | None
+
+
+class Printed(Message):
+    """Some of what a lease has written to its standard output and error. It may be lost."""
+
+    lease: LeaseId
+    text: Annotated[str, msgspec.Meta(max_length=MOST_PRINTED)]
+
+
 class Survey(Message):
     pass
 
@@ -301,11 +335,21 @@ class ClientRow(msgspec.Struct):
     is_push: bool
     # The ID of the run on each of its cores.
     slots: list[str | None]
+    away: str | None = None
+    silent_seconds: float = 0.0
 
 
 class StoreRow(msgspec.Struct):
     alive: StoreAlive
     reserved_bytes: int
+
+
+class Absentee(msgspec.Struct):
+    """One that has lately fallen silent."""
+
+    kind: Literal["client", "state", "message"]
+    name: str
+    silent_seconds: float
 
 
 class Overview(Message):
@@ -314,6 +358,8 @@ class Overview(Message):
     stores: list[StoreRow]
     # The master's name, then its heirs'.
     proxies: list[str]
+    missing: list[Absentee] = []
+    term: int = 0
 
 
 class CutSaved(Message):
@@ -482,6 +528,17 @@ class Steer(Message):
     cues: dict[Count, Cue] = {}
 
 
+class Lags(msgspec.Struct, array_like=True):
+    """Leases by number: one that has not posted, and those that lately computed longest and were earliest."""
+
+    absent: Count | None
+    slowest: Count
+    earliest: Count
+    # The slowest's computing, against the average and against the wall time.
+    imbalance: float
+    busy_share: float
+
+
 class Pace(Message):
     """An epoch so far."""
 
@@ -502,6 +559,8 @@ class Pace(Message):
     # Of a session: its place, and the first cue that the store lacks.
     bookmark: Bookmark | None = None
     next_cue: int = 0
+    gvt: float = -math.inf
+    lags: Lags | None = None
 
 
 class Exchange(Message):
@@ -566,9 +625,10 @@ PERMITTED: dict[Role, frozenset[type]] = {
         | {Copy, Retain, Drop, Open, Steer, Assignment, Invite, Revoke, ListKeys, Forget}
     ),
     Role.SUBMITTER: frozenset(
-        {FindMaster, Get, Ping, Put, Reserve, Submit, Watch, Remove, Survey} | {Feed, FeederAlive, Gather}
+        {FindMaster, Get, Ping, Put, Reserve, Submit, Watch, Remove, Survey}
+        | {Feed, FeederAlive, Gather, Order, Recount}
     ),
     Role.CLIENT: frozenset(
-        {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, Ping, WorkerAlive}
+        {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, Ping, WorkerAlive, Printed}
     ),
 }

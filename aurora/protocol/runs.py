@@ -263,3 +263,4 @@ class Outcome(msgspec.Struct):
     error: str | None = None
     # Why some of a sweep's units failed. What the others have published still counts.
     failed: list[tuple[int, str]] = []
+    is_cancelled: bool = False

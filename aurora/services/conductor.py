@@ -25,8 +25,8 @@ from aurora.protocol.messages import (
     Refused,
     Steer,
 )
-from aurora.protocol.runs import Bookmark, Chunk, Cut, LeaseId, Outcome, Rota, Shard, Sync, Totals
-from aurora.services import placement, storage
+from aurora.protocol.runs import Bookmark, Chunk, Cut, LeaseId, Outcome, Rota, Shard, Stats, Sync, Totals
+from aurora.services import holdback, placement, storage
 from aurora.services.feeding import Feeding
 from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
@@ -112,6 +112,27 @@ class Conductor(Run):
         if epoch:
             return max(epoch.pace.time, epoch.reached), epoch.events + epoch.pace.events
         return (entry.cut.reached, entry.cut.events) if entry.cut else (entry.package.start, 0)
+
+    def certain_progress(self) -> tuple[float, int]:
+        (time, events), epoch = self.progress(), self.epoch
+        return max(min(time, epoch.pace.gvt), epoch.reached) if epoch else time, events
+
+    def stats(self) -> Stats:
+        stats, pace = self.entry.stats, self.epoch.pace if self.epoch else Pace()
+        return msgspec.structs.replace(
+            stats,
+            rounds=stats.rounds + pace.rounds,
+            speculated=stats.speculated + pace.gamble.executed,
+            rollbacks=stats.rollbacks + pace.gamble.undone,
+            cascades=stats.cascades + pace.gamble.cascades,
+        )
+
+    def held_back_by(self) -> str | None:
+        if (epoch := self.epoch) is None:
+            return None
+        return holdback.describe(
+            epoch.leases, epoch.pace, self.term.core.now - epoch.moved_at, self.entry.package.lookahead
+        )
 
     def waiting_for(self) -> str | None:
         return "a call from a feeder" if self.feeding and self.feeding.is_resting else self._waiting_for
@@ -264,6 +285,7 @@ class Conductor(Run):
         self.next_epoch()
         self.keeper.save()
         log.info("Run %s: on %d core(s) from time %g", entry.id, len(epoch.rooms), epoch.reached)
+        self.chronicler.note(f"Running on {len(epoch.rooms):,} core(s), from time {epoch.reached:g}")
         self._placement.restart()
         holders = [number for number, (_, units) in enumerate(epoch.leases) for _ in range(units)]
         links = placement.links_between(package, holders)
@@ -394,12 +416,8 @@ class Conductor(Run):
     def _close_epoch(self) -> None:
         self.term.core.cancel(self._task)
         if self.epoch:
-            stats, pace = self.entry.stats, self.epoch.pace
-            self._past_seconds += pace.slowest_seconds
-            stats.rounds += pace.rounds
-            stats.speculated += pace.gamble.executed
-            stats.rollbacks += pace.gamble.undone
-            stats.cascades += pace.gamble.cascades
+            self.entry.stats = self.stats()
+            self._past_seconds += self.epoch.pace.slowest_seconds
             self.term.message_bytes.subtract(self.epoch.message_bytes)
         if self.feeding:
             self.feeding.hear(None)

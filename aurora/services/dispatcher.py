@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from aurora.protocol.core import Sleep, Steps
 from aurora.protocol.messages import HEARTBEAT_SECONDS, Message, Ok, Refused, TaskDone
 from aurora.protocol.runs import BATCH_SECONDS, Chunk, LeaseId, Outcome, Totals
+from aurora.services.holdback import name_units
 from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
 from aurora.services.run import MOST_ATTEMPTS, Run
@@ -82,6 +83,13 @@ class Dispatcher(Run):
 
     def waiting_for(self) -> str | None:
         return self.lack_of_clients() if self._queue and not self._attempts else None
+
+    def held_back_by(self) -> str | None:
+        if not self._attempts:
+            return None
+        slot, oldest = min(self._attempts.items(), key=lambda item: item[1].began_at)
+        seconds = self.term.core.now - oldest.began_at
+        return f"{name_units(oldest.units)} on {slot.name}: the longest running, at {seconds:,.0f} s"
 
     def holder(self, lease: LeaseId) -> Slot | None:
         held = (slot for slot, attempt in self._attempts.items() if attempt.number == lease.number)

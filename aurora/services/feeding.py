@@ -120,7 +120,7 @@ class Feeding:
         goal = min(feeder.goal for feeder in script.feeders)
         ends = [feeder.until for feeder in script.feeders if feeder.until is not None]
         if script.goal < goal and (goal < ENDLESS or ends):
-            self._add(Cue(goal[:2]) if goal < ENDLESS else Cue((max(ends), 0), is_last=True))
+            self._add(Cue(goal[:2]) if goal < ENDLESS else Cue((max(*ends, script.goal[0]), 0), is_last=True))
             script.goal, script.cues_to_goal = goal, script.cues
         self._run.keeper.save()
 

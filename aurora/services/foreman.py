@@ -30,7 +30,7 @@ class Foreman:
         client = term.roster.clients.get(alive.name)
         if alive.mood == "gone":
             if client:
-                self._lose(client)
+                self._lose(client, has_vanished=False)
             return None
         if client is None:
             if len(term.roster.clients) >= MOST_CLIENTS:
@@ -39,8 +39,8 @@ class Foreman:
         if alive.beat <= client.beat or len(alive.slots) != len(client.slots):
             return None
         client.beat, client.peer, client.heard_at = alive.beat, caller.peer, now
-        if (alive.mood == "leaving") != client.is_leaving:
-            client.is_leaving = not client.is_leaving
+        if (alive.mood == "leaving", alive.away) != (client.is_leaving, client.away):
+            client.is_leaving, client.away = alive.mood == "leaving", alive.away
             term.reshare()
         for slot, state in zip(client.slots, alive.slots, strict=True):
             if state.is_open != slot.state.is_open:
@@ -90,14 +90,16 @@ class Foreman:
         if lease and run and run.holder(lease.id) is slot:
             if blame:
                 log.info("Client %s: %s", slot.client.name, blame)
+            run.chronicler.lose(slot, blame or "its client took the core back")
             run.on_lease_lost(slot, Outcome(error=blame) if blame else None)
 
-    def _lose(self, client: Client) -> None:
+    def _lose(self, client: Client, has_vanished: bool = True) -> None:
         log.info("Client %s: gone", client.name)
-        del self._term.roster.clients[client.name]
+        self._term.roster.remove(client, has_vanished)
         self._warned.discard(client.name)
         for slot in client.slots:
             if run := self._runs.get(slot.run or ""):
+                run.chronicler.lose(slot, "its client fell silent" if has_vanished else "its client left")
                 run.on_lease_lost(slot, None)
         self._term.reshare()
 
@@ -130,6 +132,7 @@ class Foreman:
         while True:
             runs = [run for run in self._runs.values() if run.entry.outcome is None]
             for run in runs:
+                run.chronicler.sample(*run.certain_progress())
                 run.usage += len(run.slots) * min(term.core.now - last_at, 2 * SHARE_SECONDS)
             last_at = term.core.now
             # Nobody is owed more than two turns, however long it could not or did not want to run.
@@ -142,7 +145,9 @@ class Foreman:
             for run in runs:
                 unfit = run.unfit()
                 clients = [client for client in term.roster.clients.values() if client not in unfit]
-                claims.append(run.claim(clients if run.keeper.addresses() else []))
+                claims.append(
+                    run.claim(clients if run.keeper.addresses() and not run.entry.is_paused else [])
+                )
             _divide(dict(zip(runs, claims, strict=True)))
             taken = {slot for claim in claims for slot in claim.rooms}
             for run, claim in zip(runs, claims, strict=True):

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from aurora.protocol.chronicles import Chronicle
 from aurora.protocol.core import Disk
 from aurora.protocol.runs import Blob, Chunk, Cue, Cut, Goal, Outcome, Package, Shard, Stats, Totals
 
@@ -46,6 +47,7 @@ class Entry(msgspec.Struct):
     # The seat of every state store that may hold any of it.
     seats: dict[str, str] = {}
     script: Script | None = None
+    is_paused: bool = False
 
 
 def _migrate(fields: dict[str, Any]) -> dict[str, Any]:
@@ -75,6 +77,13 @@ class Ledger:
         saved = (self._disk.get(f"chunk/{entry.run}/{number}") or b"" for number in numbers)
         return [msgspec.msgpack.decode(data, type=Chunk) for data in saved]
 
+    def chronicle(self, entry: Entry) -> Chronicle:
+        saved = self._disk.get(f"log/{entry.run}")
+        return msgspec.msgpack.decode(saved, type=Chronicle) if saved else Chronicle()
+
+    def save_chronicle(self, entry: Entry, chronicle: Chronicle) -> None:
+        self._disk.put(f"log/{entry.run}", msgspec.msgpack.encode(chronicle))
+
     def cues(self, entry: Entry) -> dict[int, Cue]:
         saved = {
             int(key.rpartition("/")[2]): self._disk.get(key) for key in self._disk.sizes(f"cue/{entry.run}/")
@@ -95,7 +104,7 @@ class Ledger:
 
     def remove(self, entry: Entry) -> None:
         parts = [key for kind in ("chunk", "cue") for key in self._disk.sizes(f"{kind}/{entry.run}/")]
-        for key in (f"run/{entry.run}", *parts):
+        for key in (f"run/{entry.run}", f"log/{entry.run}", *parts):
             self._disk.delete(key)
         for store in entry.seats:
             self.note_garbage(entry.run, store)

@@ -17,19 +17,23 @@ from aurora.protocol.messages import (
     GiveUp,
     Message,
     Ok,
+    Order,
     Overview,
+    Printed,
+    Recount,
     Refused,
     Remove,
     Reserve,
     Status,
     StoreAlive,
     StoreRow,
+    Story,
     Submit,
     Survey,
     TaskDone,
     Watch,
 )
-from aurora.protocol.runs import Shard
+from aurora.protocol.runs import Outcome, Shard
 from aurora.services.conductor import Conductor
 from aurora.services.dispatcher import Dispatcher
 from aurora.services.foreman import Foreman
@@ -53,6 +57,7 @@ class ProxyOptions:
     # Between batches of changes to standbys. 0 for no replication.
     replication_seconds: float = 0.01
     aliases: Mapping[str, str] = field(default_factory=dict)
+    clock_offset: float = 0.0
 
 
 class Master:
@@ -62,13 +67,17 @@ class Master:
         number = leader.testament[0]
         roster = Roster(number, core.now, options.aliases)
         self._name, self._leader = name, leader
-        self.term = term = Term(core, number, address, roster, ledger, leader.settle, self._shards)
+        self.term = term = Term(
+            core, number, address, roster, ledger, leader.settle, self._shards, options.clock_offset
+        )
         self._runs: dict[str, Run] = {}
         self._removed: dict[str, bool] = {}
         self._uploads, self._groups = Uploads(term), Groups(core)
         self._foreman = Foreman(term, self._runs, options.push_seconds, options.sweep_seconds)
         for entry in ledger.entries():
             self._begin(entry)
+            if entry.outcome is None:
+                self._runs[entry.run].chronicler.take_over()
         term.spawn(self._tidy())
 
     def _begin(self, entry: Entry) -> None:
@@ -124,9 +133,13 @@ class Master:
                 return self._taken(message.id) or self._uploads.reserve(message)
             case Submit():
                 return self._submit(message)
-            case Watch(run_id, seen):
-                run = self._find(run_id)
-                return self._status(run, seen) if run else _unknown(run_id)
+            case Watch() | Order() | Recount():
+                run = self._find(message.id)
+                return self._serve(run, message, caller) if run else _unknown(message.id)
+            case Printed(lease, text):
+                if (run := self._runs.get(lease.run)) and (slot := run.holder(lease)):
+                    run.chronicler.note(text, "output", f"{slot.name}: ")
+                return Ok()
             case Remove(run_id):
                 return self._remove(run_id)
             case Feed() | FeederAlive():
@@ -140,6 +153,26 @@ class Master:
                     return Refused(f"no proxy or state store called {name} is missing")
                 return Ok()
         return self.term.core.unexpected(message, caller)
+
+    def _serve(self, run: Run, message: Watch | Order | Recount, caller: Caller) -> Message | None:
+        if isinstance(message, Watch):
+            return self._status(run, message.chunks_seen)
+        outcome = run.entry.outcome or Outcome()
+        if isinstance(message, Recount):
+            return Story(
+                run.entry.run, run.standing(), run.chronicler.chronicle, outcome.fault, outcome.error
+            )
+        if run.entry.outcome is None:
+            run.obey(message.verb)
+        elif not (message.verb == "cancel" and outcome.is_cancelled):
+            return Refused(f"the run {message.id} is over")
+
+        def acknowledge() -> Steps[None]:
+            yield from self.term.settle()
+            self.term.core.answer(caller, Ok())
+
+        self.term.spawn(acknowledge())
+        return None
 
     def _feed(self, message: Feed | FeederAlive, caller: Caller) -> Message | None:
         run = self._runs.get(message.run)
@@ -192,6 +225,7 @@ class Master:
                 self.term.ledger.forget_garbage(entry.run, store)
             self.term.ledger.save(entry)
             self._begin(entry)
+            self._runs[entry.run].chronicler.note(f"Uploaded, with {entry.package.units:,} units")
         return self._acknowledge(request.run)
 
     def _acknowledge(self, run: str) -> Message:
@@ -226,11 +260,20 @@ class Master:
         return Overview(
             [run.standing() for run in self._runs.values()],
             [
-                ClientRow(c.name, c.profile, c.address is not None, [ids.get(s.run or "") for s in c.slots])
+                ClientRow(
+                    c.name,
+                    c.profile,
+                    c.address is not None,
+                    [ids.get(s.run or "") for s in c.slots],
+                    c.away,
+                    term.core.now - c.heard_at,
+                )
                 for c in term.roster.clients.values()
             ],
             [StoreRow(s, taken[s.name]) for kind in ("state", "message") for s in term.stores(kind).values()],
             [self._name, *self._leader.heirs],
+            term.roster.missing(term.core.now),
+            term.number,
         )
 
 

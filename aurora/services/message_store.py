@@ -53,11 +53,8 @@ class MessageStore(Store):
                 if prompter := table.rounds.prompter:
                     prompter.hear(cues)
                     self._close_round(table)
-                    table.rounds.pace.bookmark, table.rounds.pace.next_cue = (
-                        prompter.bookmark,
-                        prompter.next_cue,
-                    )
-                return table.rounds.pace
+                absent = (lease for lease in range(table.rounds.plan.leases) if lease not in table.posts)
+                return table.rounds.report(next(absent, None))
             case Open():
                 return self._open(message)
             case Drop(run):

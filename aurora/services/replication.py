@@ -25,7 +25,7 @@ from aurora.protocol.messages import (
 )
 
 # The keys that are replicated.
-PREFIXES = ("run/", "chunk/", "drop/", "cue/")
+PREFIXES = ("run/", "chunk/", "drop/", "cue/", "log/")
 BATCH_BYTES = 2 << 20
 LEADING = 2**62
 

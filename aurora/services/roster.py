@@ -6,8 +6,19 @@ from dataclasses import dataclass, field
 
 from aurora.protocol.core import Peer, log
 from aurora.protocol.directory import aliased
-from aurora.protocol.messages import SILENCE_SECONDS, Assignment, ClientAlive, Serial, SlotState, StoreAlive
+from aurora.protocol.messages import (
+    SILENCE_SECONDS,
+    Absentee,
+    Assignment,
+    ClientAlive,
+    Serial,
+    SlotState,
+    StoreAlive,
+)
 from aurora.protocol.runs import Lease, Profile, Totals
+
+# Who has fallen silent is listed for this long.
+MISSED_SECONDS, MOST_MISSED = 600.0, 1000
 
 
 @dataclass(eq=False)
@@ -42,6 +53,7 @@ class Client:
     beat: int = 0
     slots: list[Slot] = field(default_factory=list)
     is_leaving: bool = False
+    away: str | None = None
     # Whether the run that it is bound to has been on the grid.
     has_met_run: bool = False
     credits: dict[str, Totals] = field(default_factory=dict)
@@ -52,6 +64,8 @@ class Roster:
     def __init__(self, term: int, now: float, aliases: Mapping[str, str]) -> None:
         self.clients: dict[str, Client] = {}
         self._stores: dict[str, tuple[StoreAlive, float]] = {}
+        # When each client that vanished was last heard.
+        self._vanished: dict[str, float] = {}
         self._serial, self._listening_since, self._aliases = (term, 0), now, aliases
 
     def serial(self) -> Serial:
@@ -92,6 +106,23 @@ class Roster:
             client.heard_at += pause_seconds
         self._stores = {name: (store, at + pause_seconds) for name, (store, at) in self._stores.items()}
         self._listening_since += pause_seconds
+
+    def remove(self, client: Client, has_vanished: bool) -> None:
+        del self.clients[client.name]
+        if has_vanished:
+            self._vanished[client.name] = client.heard_at
+        if len(self._vanished) > MOST_MISSED:
+            del self._vanished[next(iter(self._vanished))]
+
+    def missing(self, now: float) -> list[Absentee]:
+        seats = {store.seat for kind in ("state", "message") for store in self.stores(kind, now).values()}
+        absent = [
+            Absentee(s.kind, s.name, now - at) for s, at in self._stores.values() if s.seat not in seats
+        ]
+        absent += [
+            Absentee("client", n, now - at) for n, at in self._vanished.items() if n not in self.clients
+        ]
+        return [each for each in absent if each.silent_seconds < MISSED_SECONDS]
 
     def silent(self, now: float) -> list[Client]:
         return [client for client in self.clients.values() if now - client.heard_at > SILENCE_SECONDS]

@@ -2,7 +2,7 @@
 
 import math
 
-from aurora.protocol.messages import Exchange, Open, Pace, Step, Window
+from aurora.protocol.messages import Exchange, Lags, Open, Pace, Step, Window
 from aurora.protocol.runs import HOLD, INSTANT_END, NEVER, Failure, Gamble, Moment
 from aurora.services import horizons
 from aurora.services.optimism import Optimism
@@ -10,6 +10,8 @@ from aurora.services.prompter import Prompter
 
 # The most that a lease may lead by, in rounds of the run's own progress.
 LEAD_ROUNDS = 4
+# Who lags is judged by rounds of about this age.
+RECENT_SECONDS = 2.0
 
 
 def end_time(stop: float, until: float, reached: float) -> float:
@@ -27,6 +29,8 @@ class Rounds:
         self._cuts = 0
         self._barrier = plan.barrier
         self._began_at = 0.0
+        # Lately: each lease's computing, and the wall time. And the lease with the earliest event.
+        self._busy, self._wall, self._first = [0.0] * plan.leases, 0.0, 0
         self._earliest = math.inf
         self._gvt: Moment = (-math.inf, 0)
         self._optimism = Optimism(plan.sync if plan.leases > 1 else "conservative", plan.lookahead)
@@ -68,12 +72,23 @@ class Rounds:
             for limit, blocks in zip(limits, inputs, strict=True)
         ]
 
+    def report(self, absent: int | None) -> Pace:
+        pace, busy, most = self.pace, self._busy, max(self._busy)
+        shares = most * len(busy) / max(sum(busy), 1e-9), most / max(self._wall, 1e-9)
+        pace.lags, pace.gvt = Lags(absent, busy.index(most), self._first, *shares), self._gvt[0]
+        if self.prompter:
+            pace.bookmark, pace.next_cue = self.prompter.bookmark, self.prompter.next_cue
+        return pace
+
     def _measure(self, posts: list[Exchange], now: float) -> None:
         pace, seconds = self.pace, [post.compute_seconds for post in posts]
         if pace.rounds:
             pace.seconds += now - self._began_at
             pace.compute_seconds += sum(seconds)
             pace.slowest_seconds += max(seconds)
+            kept = 1 / (1 + (now - self._began_at) / RECENT_SECONDS)
+            self._busy = [kept * old + new for old, new in zip(self._busy, seconds, strict=True)]
+            self._wall = kept * self._wall + now - self._began_at
         self._began_at = now
         pace.rounds += 1
         pace.time = max([post.reached for post in posts])
@@ -94,7 +109,7 @@ class Rounds:
             [post.failure for post in posts if post.failure], key=lambda each: each.order, default=None
         )
         end = min(goal, (until, 0), (stop, INSTANT_END), _end_after(failure))
-        self._gvt = min(earliest, end)
+        self._gvt, self._first = min(earliest, end), nexts.index(earliest)
         is_ahead = any(post.gamble.is_ahead and not post.failure for post in posts)
 
         # A stop or an error is final only when no lease can still find an earlier one.

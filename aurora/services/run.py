@@ -7,8 +7,9 @@ from typing import Any
 
 from aurora.protocol.core import log
 from aurora.protocol.messages import GiveUp, Message, Standing, State
-from aurora.protocol.runs import Chunk, Lease, LeaseId, Outcome, Rota, Shard, Totals
+from aurora.protocol.runs import Chunk, Lease, LeaseId, Outcome, Rota, Shard, Stats, Totals
 from aurora.services import matching
+from aurora.services.chronicler import Chronicler
 from aurora.services.keeper import Keeper
 from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
@@ -35,7 +36,7 @@ class Aside:
 class Run(ABC):
     def __init__(self, term: Term, entry: Entry) -> None:
         self.term, self.entry = term, entry
-        self.keeper = Keeper(term, entry, self._on_loss)
+        self.keeper, self.chronicler = Keeper(term, entry, self._on_loss), Chronicler(term, entry)
         # The cores that it has taken, and those that it should have, with the units that each has room for.
         self.slots: list[Slot] = []
         self.rooms: dict[Slot, int] = {}
@@ -59,8 +60,18 @@ class Run(ABC):
     def progress(self) -> tuple[float, int]:
         """Simulated time and events so far."""
 
+    def certain_progress(self) -> tuple[float, int]:
+        """The same, with a time that no unit is behind."""
+        return self.progress()
+
+    def stats(self) -> Stats:
+        return self.entry.stats
+
     @abstractmethod
     def waiting_for(self) -> str | None: ...
+
+    @abstractmethod
+    def held_back_by(self) -> str | None: ...
 
     @abstractmethod
     def holder(self, lease: LeaseId) -> Slot | None:
@@ -84,6 +95,8 @@ class Run(ABC):
                 reasons[client] = lack
             elif client.is_leaving:
                 reasons[client] = "is leaving"
+            elif client.away:
+                reasons[client] = f"is away, since {client.away}"
             elif (aside := self._aside.get(client.name)) and now < aside.until:
                 (reasons if aside.is_useless else suspects)[client] = aside.reason
         return reasons | suspects if len(reasons) + len(suspects) < len(clients) else reasons
@@ -100,6 +113,7 @@ class Run(ABC):
         report.outcome = Outcome(
             fault=report.outcome.fault, error=report.outcome.error or "a client gave it up"
         )
+        self.chronicler.lose(slot, report.outcome.error or "")
         if report.blame in ("attempt", "optimism"):
             self.on_lease_lost(slot, report.outcome)
         elif report.blame == "run" or (report.blame == "client" and self.entry.package.is_alone):
@@ -142,6 +156,7 @@ class Run(ABC):
         for slot in slots:
             slot.run = self.entry.run
         self.slots = slots
+        self.chronicler.hold(slots)
 
     def next_epoch(self) -> None:
         # A later master's epochs are above all of an earlier one's, even those that it never heard of.
@@ -166,13 +181,32 @@ class Run(ABC):
         entry, outcome, reason = self.entry, self.keeper.outcome, None
         state: State = "running"
         if outcome:
-            state = "failed" if outcome.fault or outcome.error else "finished"
+            state = (
+                "cancelled"
+                if outcome.is_cancelled
+                else "failed"
+                if outcome.fault or outcome.error
+                else "finished"
+            )
+        elif entry.is_paused and not self.slots:
+            state, reason = "paused", "`aurora resume`"
         elif reason := self.keeper.obstacle() or (None if entry.outcome else self.waiting_for()):
             state = "waiting"
         unfit = {} if entry.outcome else {client.name: why for client, why in self.unfit().items()}
         span = entry.package.start, entry.package.until
         return Standing(
-            entry.id, state, reason, unfit, *span, *self.progress(), len(self.slots), entry.stats, self.note
+            entry.id,
+            state,
+            reason,
+            unfit,
+            *span,
+            *self.progress(),
+            len(self.slots),
+            self.stats(),
+            self.note,
+            entry.package.is_tasks,
+            *self.chronicler.pace(entry.package.until),
+            self.held_back_by(),
         )
 
     def _on_loss(self, what: str) -> None:
@@ -184,8 +218,21 @@ class Run(ABC):
         self.hold([])
         log.info("Run %s: %s", self.entry.id, outcome.error or ("failed" if outcome.fault else "finished"))
         self.entry.outcome = outcome
+        self.chronicler.note(
+            f"Ended: {outcome.error}" if outcome.error else "Failed" if outcome.fault else "Finished"
+        )
+        self.chronicler.sample(*self.certain_progress(), is_last=True)
         self.entry.epoch += 1
         self.keeper.save(published)
+
+    def obey(self, verb: str) -> None:
+        if verb == "cancel":
+            self.end(Outcome(error="it was cancelled", is_cancelled=True))
+        elif self.entry.is_paused != (verb == "pause"):
+            self.entry.is_paused = verb == "pause"
+            self.chronicler.note("Paused" if self.entry.is_paused else "Resumed")
+            self.keeper.save()
+            self.term.reshare()
 
     def remove(self) -> None:
         self.suspend()

@@ -26,9 +26,15 @@ class Term:
     settle: Callable[[], Steps[None]]
     # Those of unfinished runs and of uploads.
     shards: Callable[[], Iterable[Shard]]
+    # What to add to the core's time, for the seconds since 1970.
+    clock_offset: float = 0.0
     # The bytes that epochs may hold in each message store.
     message_bytes: Counter[str] = field(default_factory=Counter)
     _tasks: dict[Task, None] = field(default_factory=dict)
+
+    @property
+    def date(self) -> float:
+        return self.core.now + self.clock_offset
 
     def spawn(self, steps: Steps[None]) -> Task:
         """Start a task that ends with the term."""

@@ -26,6 +26,9 @@ class GridStage:
     def __init__(self, request: Request, spool: Spool) -> None:
         self._request, self._spool, self._stack = request, spool, contextlib.ExitStack()
         self.now, self._reported = request.program.settings.start, set[int]()
+        self.is_ending = False
+        # The modules that go to other machines.
+        self.shipped: set[str] | None = None
         # The advance that last raised FeederLost, and so is already done if it is repeated.
         self._raised: Moment | None = None
         # The last unit that was inspected, and how far the session had got.
@@ -38,7 +41,7 @@ class GridStage:
         assert job.partition is not None
         self._partition = job.partition
         units = hashlib.sha256(job.partition.unit_of.tobytes()).hexdigest()
-        identity = f"{request.report.identity} {feeders} {units}"
+        identity = f"{request.program.identity(with_places=False)} {feeders} {units}"
         job = dataclasses.replace(
             job, feeders=feeders, report=msgspec.structs.replace(job.report, identity=identity)
         )
@@ -49,6 +52,7 @@ class GridStage:
             link, name, run = embedded.open(), RUN, RUN
         else:
             link, name = stack.enter_context(connection.standing(grid)), name or run
+            self.shipped = set(msgspec.msgpack.decode(job.parcel.code))
             if feeder == 0:
                 link.do(link.submitter.submit(run, name, job))
             else:
@@ -121,6 +125,7 @@ class GridStage:
         self._do(self._feeder.records(self._spool))
 
     def finish(self, until: float, collector: Collecting) -> Result:
+        self.is_ending = True
         self._do(self._feeder.finish(until))
         self._report_losses()
         for records in self._spool.read():

@@ -73,6 +73,7 @@ class Session:
         self._settings, self._size = request.program.settings, request.program.size
         self._injector = Injector(request.program, feeder)
         self._result: Result | None = None
+        self._end = math.inf
         # What is injected decides the result too, so no earlier results in `out` are this session's.
         self._report, self._out = msgspec.structs.replace(request.report, identity=secrets.token_hex(16)), out
         Collector(self._report, out).close()
@@ -86,7 +87,7 @@ class Session:
             else:
                 stack.callback((remote := GridStage(request, self._spool)).close)
                 remote.start(grid, name, feeder, feeders)
-                self._stage = remote
+                self._stage, self._injector.shipped = remote, remote.shipped
             self._close = weakref.finalize(self, stack.pop_all().close)
 
     def __enter__(self) -> Self:
@@ -100,9 +101,11 @@ class Session:
         self._close()
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[Stage]:
+    def _open(self, until: float | None = None) -> Iterator[Stage]:
         if not self._close.alive:
             raise ValueError(f"the session has {'finished' if self._result else 'been closed'}")
+        if self._stage.is_ending and until != self._end:
+            raise ValueError(f"the session is ending at {self._end!r}; call finish again as before")
         try:
             yield self._stage
         except Failed as failure:
@@ -204,20 +207,20 @@ class Session:
             rows = parquet.extract((chunk for _, chunk in self._spool.read(since)), table, since)
         known = self._report.tables | {TRACE: TRACE_TABLE}
         if rows is None and table not in known:
-            raise KeyError(f"{table} (the model's tables are {', '.join(known)})")
+            raise KeyError(f"{table} (records are named after their classes: {', '.join(known)})")
         return parquet.empty(Table.from_text(known[table])) if rows is None else rows
 
     def finish(self, until: float | None = None) -> Result:
         """Run on as aurora.run would, to this `until` or else the session's, and end with its Result."""
         if self._result is None:
             end = self._settings.until if until is None else float(until) + 0.0
-            with self._open() as stage:
+            with self._open(end) as stage:
                 if not self.now <= end <= self._settings.until:
                     raise ValueError(
                         f"until must be from {self.now!r} to {self._settings.until!r}, not {end!r}"
                     )
                 with contextlib.closing(Collector(self._report, self._out)) as collector:
-                    self._spool.latest = math.inf
+                    self._spool.latest, self._end = math.inf, end
                     self._result = stage.finish(end, collector)
             self.close()
         return self._result

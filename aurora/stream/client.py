@@ -8,8 +8,8 @@ from typing import Any
 
 import grpc
 
-from aurora.stream import access
-from aurora.stream.schema import METHOD, MOST_MESSAGE_BYTES, SERVICE, ClientMessage, ServerMessage
+from aurora.host import access
+from aurora.stream.schema import METHOD, MOST_MESSAGE_BYTES, PORT, SERVICE, ClientMessage, ServerMessage
 
 _OPTIONS = [("grpc.max_receive_message_length", MOST_MESSAGE_BYTES), ("grpc.enable_http_proxy", 0)]
 
@@ -18,7 +18,7 @@ class Stream:
     """It uses TLS with `ca`, or to any address but loopback. A request that is refused raises ValueError."""
 
     def __init__(self, address: str, ca: Path | None = None, token_file: Path | None = None) -> None:
-        self._address, is_loopback = access.resolve(address)
+        self._address, is_loopback = access.resolve(address, PORT)
         metadata = [(access.HEADER, access.credential(token_file))] if token_file else []
         if is_loopback and ca is None:
             self._channel = grpc.insecure_channel(self._address, _OPTIONS)

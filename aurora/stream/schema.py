@@ -9,6 +9,7 @@ from grpc_tools import protoc
 
 PROTO = Path(__file__).with_name("simulation.proto")
 SERVICE, METHOD = "dr_evt_grpc.SimulationService", "Session"
+PORT = 50051
 MOST_MESSAGE_BYTES = 128 << 20
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from aurora.stream import access
+from aurora.host import access
 from aurora.stream.folder import Folder
-from aurora.stream.schema import METHOD, MOST_MESSAGE_BYTES, SERVICE, ClientMessage, ServerMessage
+from aurora.stream.schema import METHOD, MOST_MESSAGE_BYTES, PORT, SERVICE, ClientMessage, ServerMessage
 from aurora.stream.simulation import Simulation
 
 OPTIONS = {
@@ -88,7 +88,7 @@ def _converse(settings: Settings, requests: Iterator[bytes], context: grpc.Servi
 @contextlib.contextmanager
 def serving(address: str, settings: Settings) -> Iterator[str]:
     """Gives the address that it listens on."""
-    address, is_loopback = access.resolve(address)
+    address, is_loopback = access.resolve(address, PORT)
     if not (is_loopback or (settings.tls and settings.credential)):
         raise ValueError(f"{address} is open to other machines, so it needs --cert, --key and --token-file")
     session: Any = grpc.stream_stream_rpc_method_handler(

@@ -83,14 +83,15 @@ class Simulation:
             raise ValueError(f"a session on this server holds at most {self._most_jobs:,} jobs")
 
     def _check_queue(self, more: int) -> None:
-        if self._capacity < math.inf:
+        if more and self._capacity < math.inf:
             now = self._scheduler.statistics()
             if now.jobs_submitted - now.jobs_started + more > self._capacity:
                 raise ValueError(f"the wait queue would exceed its wait_queue_capacity of {self._capacity:,}")
 
-    def _load(self, max_jobs: int) -> int:
+    def _load(self, max_jobs: int, is_enqueued: bool = False) -> int:
         trace = traces.read_trace(self._folder.find(self._init.infile), self._run_time, self._init.timezone)
         self._check_count(min(len(trace), max_jobs or len(trace)))
+        self._check_queue(len(trace) * is_enqueued)
         count = self._scheduler.initialize_trace(trace, max_jobs)
         if trace.skipped:
             log.warning("Session %s: %s", self._id, trace.describe_skipped())
@@ -110,7 +111,7 @@ class Simulation:
 
     def run(self, _: Any) -> None:
         if self._init.infile and not self._scheduler.machine.count:
-            self._load(0)
+            self._load(0, is_enqueued=True)
         self._check_queue(int((self._scheduler.machine.jobs["state"] == LOADED).sum()))
         self._scheduler.run()
 

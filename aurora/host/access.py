@@ -1,4 +1,4 @@
-"""Addresses, and the token that a caller shows."""
+"""For servers that are not on ZeroMQ: addresses, and the token that a caller shows."""
 
 import ipaddress
 import secrets
@@ -8,19 +8,18 @@ from urllib.parse import urlsplit
 
 from aurora import folders
 
-PORT = 50051
 HEADER = "authorization"
 LEAST_TOKEN_LETTERS = 16
 
 
-def resolve(address: str) -> tuple[str, bool]:
+def resolve(address: str, usual_port: int = 0) -> tuple[str, bool]:
     """As HOST:PORT, and whether the host is only this machine's loopback."""
     try:
         parts = urlsplit(f"//{address}")
-        host, port = parts.hostname or "127.0.0.1", PORT if parts.port is None else parts.port
+        host, port = parts.hostname or "127.0.0.1", usual_port if parts.port is None else parts.port
         found = [ipaddress.ip_address(each[4][0]) for each in socket.getaddrinfo(host, port)]
     except (ValueError, OSError) as error:
-        raise ValueError(f"{address} is not an address such as 127.0.0.1:{PORT}: {error}") from None
+        raise ValueError(f"{address} is not an address such as 127.0.0.1:{usual_port}: {error}") from None
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}", all(each.is_loopback for each in found)
 
 

@@ -1,0 +1,26 @@
+"""Clients on the workers of a Dask cluster."""
+
+from typing import TYPE_CHECKING, Any
+
+from aurora.grid.handle import Grid, locate
+from aurora.host import keys
+from aurora.protocol.messages import Role
+
+if TYPE_CHECKING:
+    from aurora.pool.plugin import Attachment
+
+
+def attach(
+    dask_client: Any, grid: Grid = None, token: str | None = None, install_requirements: bool = False
+) -> "Attachment":
+    """Run a client of a standing grid on each of the cluster's workers, as they come and go.
+
+    token: from `aurora invite`. By default, this machine's own client key. It travels by Dask's connections.
+    install_requirements: as a2client's InstallRequirements.
+    """
+    from aurora.pool.plugin import Attachment
+
+    invited = keys.read_token(token, Role.CLIENT)[1] if token else None
+    broker = locate("{}:{}".format(*invited.broker) if invited and invited.broker and grid is None else grid)
+    own = invited or keys.load(Role.CLIENT, broker.ip, broker.port)
+    return Attachment(dask_client, broker.endpoint, own, install_requirements)

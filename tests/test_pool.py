@@ -1,0 +1,61 @@
+"""Clients on a Dask cluster."""
+
+import os
+import time
+
+import distributed
+import psutil
+import pytest
+from models import single
+from processes import eventually
+
+import aurora
+from aurora.cli import pooling
+from aurora.host import keys
+
+
+class Runner(aurora.LP):
+    gate: str = ""
+
+    def on_start(self):
+        self.send(self.id, 1.0)
+
+    def on_event(self):
+        time.sleep(0 if os.path.exists(self.gate) else 0.02)
+        self.send(self.rng.integers(6), 1.0 + self.rng.random())
+
+
+def test_a_cluster_that_grows_and_shrinks_gives_the_one_process_digest(lab):
+    lab.up()
+    token, model = lab.call("aurora", "invite").split()[0], single(Runner, 6, gate=str(lab.folder / "gate"))
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": lab.folder}
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster,
+        cluster.get_client() as client,
+    ):
+        with aurora.pool.attach(client, token=token):
+            run = aurora.submit(model, 3000, workers=3)
+            for count in (1, 3, 2):
+                cluster.scale(count)
+                eventually(lambda count=count: run.status().slots == count)
+                events = run.status().events
+                eventually(lambda events=events: run.status().events > events)
+            family = [
+                each.as_dict(["cmdline", "environ"]) for each in psutil.Process().children(recursive=True)
+            ]
+            (lab.folder / "gate").touch()
+            result = run.result()
+        eventually(lambda: not lab.status()["clients"])
+    assert result.digest == aurora.run(model, 3000, workers=0).digest
+    assert (result.stats["clients_used"], result.stats["leases_lost"]) == (3, 0)
+    for secret in (token, *keys.read_token(token)[1].secret.values()):
+        assert repr(secret)[1:-1] not in repr(family)
+
+
+def test_an_option_that_a_system_would_ignore_is_refused():
+    condor = pooling._options(pooling.System.HTCONDOR, None, ["+MaxRuntime = 60"], queue=None)
+    assert condor == {"disk": "2GB", "job_extra_directives": {"+MaxRuntime": "60"}}
+    with pytest.raises(ValueError, match="--walltime is not for HTCondor"):
+        pooling._options(pooling.System.HTCONDOR, None, [], walltime="1:00:00")
+    with pytest.raises(ValueError, match="only for HTCondor"):
+        pooling._options(pooling.System.SLURM, "1GB", [])
