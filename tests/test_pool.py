@@ -1,6 +1,7 @@
 """Clients on a Dask cluster."""
 
 import os
+import signal
 import time
 
 import distributed
@@ -12,6 +13,7 @@ from processes import eventually
 import aurora
 from aurora.cli import pooling
 from aurora.host import keys
+from aurora.protocol.messages import Role
 
 
 class Runner(aurora.LP):
@@ -59,3 +61,41 @@ def test_an_option_that_a_system_would_ignore_is_refused():
         pooling._options(pooling.System.HTCONDOR, None, [], walltime="1:00:00")
     with pytest.raises(ValueError, match="only for HTCondor"):
         pooling._options(pooling.System.SLURM, "1GB", [])
+
+
+def put_on_path(lab, monkeypatch, scripts):
+    for name, body in scripts.items():
+        (lab.folder / name).write_text(f"#!/bin/sh\n{body}")
+        (lab.folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{lab.folder}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_a_refused_job_ends_the_pool_with_the_systems_words(lab, monkeypatch):
+    put_on_path(lab, monkeypatch, {"sbatch": "echo no such partition >&2; exit 1"})
+    lab.up()
+    said = lab.call("aurora", "pool", "slurm", "--jobs", 2, fails=True)
+    assert "no such partition" in said and "Traceback" not in said
+
+
+@pytest.mark.parametrize(
+    ("system", "submit", "cancel", "request_for_cores"),
+    [
+        ("slurm", "sbatch", "scancel", "--cpus-per-task=3"),
+        ("pbs", "qsub", "qdel", "ncpus=3"),
+        ("htcondor", "condor_submit", "condor_rm", "DaskWorkerCores = 3"),
+    ],
+)
+def test_jobs_are_submitted_without_the_key_and_are_ended(
+    lab, monkeypatch, system, submit, cancel, request_for_cores
+):
+    script, ended = lab.folder / "script", lab.folder / "ended"
+    keep = f'for last; do :; done; cp "$last" {script}; echo submitted to cluster 71'
+    put_on_path(lab, monkeypatch, {submit: keep, cancel: f'echo "$@" > {ended}'})
+    lab.up()
+    process = lab.start("aurora", "pool", system, "--cores", "3")
+    eventually(lambda: "Asked for 1" in process.said() and script.exists())
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 0 and "71" in ended.read_text()
+    assert request_for_cores in script.read_text() and "tls://127.0.0.1" in script.read_text()
+    for secret in keys.load(Role.CLIENT, "127.0.0.1", lab.port).secret.values():
+        assert repr(secret)[1:-1] not in repr(script.read_text())

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import logging
 import time
 from enum import StrEnum
 from pathlib import Path
@@ -35,6 +36,19 @@ def _options(system: System, disk: str | None, directives: list[str], **given: s
         raise ValueError("for HTCondor, a --directive is NAME = VALUE")
     pairs = (map(str.strip, directive.split("=", 1)) for directive in directives)
     return {"disk": disk or "2GB", "job_extra_directives": dict(map(tuple, pairs))}  # type: ignore[arg-type]
+
+
+async def _submit(cluster: Any, jobs: int) -> None:
+    """On its own, scale() would only log a refusal, as a traceback."""
+    logging.getLogger("tornado.application").setLevel(logging.CRITICAL)
+    cluster.scale(jobs=jobs)
+    try:
+        await cluster
+    except (RuntimeError, OSError, ValueError) as error:
+        # Dask cannot close a cluster that has jobs which are still to start.
+        for job in cluster.workers.values():
+            job.status = job.status.failed
+        raise OSError(f"the jobs could not be submitted: {error}".strip()) from None
 
 
 def start_pool(
@@ -99,7 +113,7 @@ def start_pool(
             pool.attach(client, broker),
             contextlib.suppress(KeyboardInterrupt),
         ):
-            cluster.scale(jobs=jobs)
+            cluster.sync(_submit, cluster, jobs)
             print(f"Asked for {jobs:,} job(s), which log to {folder}. Ctrl-C ends them.", flush=True)
             running = 0
             while True:
