@@ -38,7 +38,8 @@ def test_the_programs_start_in_any_order_and_clients_need_no_model(checkout, por
         def start(program, name):
             return stack.enter_context(running(program, "-c", f"config/{name}.ini", cwd=checkout))
 
-        upload = stack.enter_context(running("simpkg-upload", *short, "--workers", 2, cwd=checkout))
+        early = ("--workers", 2, "--grid", "config/client.ini")
+        upload = stack.enter_context(running("simpkg-upload", *short, *early, cwd=checkout))
         services = [start(program, name) for program, name in list(DAEMONS.items())[1:]]
         services.append(start("a2broker", "broker"))
         assert upload.wait() == 0
