@@ -561,6 +561,8 @@ class Pace(Message):
     next_cue: int = 0
     gvt: float = -math.inf
     lags: Lags | None = None
+    # Each lease's events, and its computing.
+    loads: list[tuple[int, float]] = []
 
 
 class Exchange(Message):

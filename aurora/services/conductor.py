@@ -27,6 +27,7 @@ from aurora.protocol.messages import (
 )
 from aurora.protocol.runs import Bookmark, Chunk, Cut, LeaseId, Outcome, Rota, Shard, Stats, Sync, Totals
 from aurora.services import holdback, placement, storage
+from aurora.services.balance import Balance
 from aurora.services.feeding import Feeding
 from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
@@ -83,6 +84,7 @@ class Conductor(Run):
         self.epoch: Epoch | None = None
         self._waiting_for: str | None = "a client"
         self._placement = placement.Placement(entry.package)
+        self._balance = Balance(entry.package.units, entry.package.is_pinned)
         self._barrier = math.inf
         self._attempts = 0
         self._sync, self._venture_seconds = entry.package.sync, VENTURE_SECONDS
@@ -97,9 +99,8 @@ class Conductor(Run):
     def claim(self, clients: list[Client]) -> Claim:
         package, wanted = self.entry.package, 1 if self._is_careful() else self._placement.wanted
         clients = [] if self.feeding and self.feeding.is_resting else clients
-        return Claim(
-            self.entry.run, clients, wanted, package.units, package.needs.unit_bytes, not package.is_pinned
-        )
+        sizes = package.units, package.needs.unit_bytes
+        return Claim(self.entry.run, clients, wanted, *sizes, not package.is_pinned, self._balance.speeds)
 
     def _is_careful(self) -> bool:
         return self._careful_until > -math.inf
@@ -224,10 +225,14 @@ class Conductor(Run):
             self.turn_seconds += 3 * self._past_seconds
             is_late = 3 * (epoch.pace.time - package.start) > package.until - package.start
         is_paged = len(epoch.leases) > len(epoch.rooms)
-        if not (is_paged or is_late) and self._placement.review(
-            epoch.pace, len(epoch.rooms), self.fair_share, now, move_seconds
-        ):
-            self.term.reshare()
+        if not (is_paged or is_late):
+            # First, since a number of cores can be judged only when they are evenly loaded.
+            if not package.is_replayed and self._balance.review(
+                epoch.pace, epoch.leases, epoch.rooms, package.until, move_seconds
+            ):
+                return True
+            if self._placement.review(epoch.pace, len(epoch.rooms), self.fair_share, now, move_seconds):
+                self.term.reshare()
         needed = Counter[Slot]()
         for slot, count in epoch.leases:
             needed[slot] = max(needed[slot], count)
@@ -243,7 +248,7 @@ class Conductor(Run):
         enough_at = term.core.now + (MUSTER_SECONDS if package.is_pinned and not entry.epoch else 0.0)
         while True:
             shards, stores, rooms = self.keeper.addresses(), term.stores("message"), self.rooms
-            leases = placement.shifts(package, rooms)
+            leases = self._balance.leases(rooms) or placement.shifts(package, rooms)
             sizes = Counter[Client]()
             for slot, count in dict(reversed(leases)).items():
                 sizes[slot.client] += count * package.needs.unit_bytes
@@ -258,7 +263,7 @@ class Conductor(Run):
             self.hold([slot for slot in self.slots if slot in rooms and not slot.held_bytes])
             yield Sleep(POLL_SECONDS, self)
         self._waiting_for = None
-        self.hold(list(rooms))
+        self.hold(list(dict(leases)))
         for slot, count in reversed(leases):
             slot.held_bytes = count * package.needs.unit_bytes
         shares = storage.message_shares(len(rooms), list(stores.values()), term.message_bytes)
@@ -284,9 +289,11 @@ class Conductor(Run):
         self.term.message_bytes.update(epoch.message_bytes)
         self.next_epoch()
         self.keeper.save()
-        log.info("Run %s: on %d core(s) from time %g", entry.id, len(epoch.rooms), epoch.reached)
-        self.chronicler.note(f"Running on {len(epoch.rooms):,} core(s), from time {epoch.reached:g}")
+        cores = len(dict(epoch.leases))
+        log.info("Run %s: on %d core(s) from time %g", entry.id, cores, epoch.reached)
+        self.chronicler.note(f"Running on {cores:,} core(s), from time {epoch.reached:g}")
         self._placement.restart()
+        self._balance.restart()
         holders = [number for number, (_, units) in enumerate(epoch.leases) for _ in range(units)]
         links = placement.links_between(package, holders)
         plan = (

@@ -31,6 +31,7 @@ class Rounds:
         self._began_at = 0.0
         # Lately: each lease's computing, and the wall time. And the lease with the earliest event.
         self._busy, self._wall, self._first = [0.0] * plan.leases, 0.0, 0
+        self.pace.loads = [(0, 0.0)] * plan.leases
         self._earliest = math.inf
         self._gvt: Moment = (-math.inf, 0)
         self._optimism = Optimism(plan.sync if plan.leases > 1 else "conservative", plan.lookahead)
@@ -86,6 +87,10 @@ class Rounds:
             pace.seconds += now - self._began_at
             pace.compute_seconds += sum(seconds)
             pace.slowest_seconds += max(seconds)
+            pace.loads = [
+                (post.events, load[1] + post.compute_seconds)
+                for post, load in zip(posts, pace.loads, strict=True)
+            ]
             kept = 1 / (1 + (now - self._began_at) / RECENT_SECONDS)
             self._busy = [kept * old + new for old, new in zip(self._busy, seconds, strict=True)]
             self._wall = kept * self._wall + now - self._began_at

@@ -5,6 +5,7 @@ could use one. The run that has had the least so far picks first, which makes th
 there are too few cores to go round.
 """
 
+import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
@@ -23,6 +24,8 @@ class Claim:
     unit_bytes: int
     # Whether to take more cores than it wants, to get memory.
     may_spread: bool
+    # Of the cores that it has been measured on.
+    speeds: dict[Slot, float] = field(default_factory=dict)
     # The answer: its cores, and how many units each may hold in memory.
     rooms: dict[Slot, int] = field(default_factory=dict)
 
@@ -43,8 +46,9 @@ def share(claims: list[Claim]) -> None:
     )
 
     def choices(claim: Claim) -> deque[Slot]:
-        """Its own first, then idle ones, then those of whoever holds the most."""
+        """Its own first, then idle ones, then those of whoever holds the most. Among equals, the fastest."""
         slots = [slot for client in claim.clients for slot in client.slots if slot.state.is_open]
+        slots.sort(key=lambda s: (-claim.speeds.get(s, math.inf), -(s.client.profile.dhrystone or 0)))
         return deque(sorted(slots, key=lambda s: (s.run != claim.run, s.run is not None, -held[s.run])))
 
     def pick(claim: Claim, slots: deque[Slot], used: set[Client]) -> bool:

@@ -1,0 +1,99 @@
+"""How many units each core should hold, so that all take equally long over a window.
+
+A lease's events tell how heavy its units are, and its events a second how fast its core is.
+"""
+
+import bisect
+import itertools
+import statistics
+
+from aurora.protocol.messages import Pace
+from aurora.services.placement import MEASURE_SECONDS
+from aurora.services.roster import Slot
+
+# A move must save this share of the wall time.
+WORTHWHILE = 0.08
+# A lease that computes for less than this share of the slowest's time shows mostly its overhead.
+TELLING_SHARE = 0.1
+# Each move doubles the time for which it measures, so that it does not chase a load that keeps shifting.
+LONGEST_MEASURE_SECONDS = 60.0
+# A core that has been left out is tried again after this many measurements.
+PARDON = 30
+
+
+class Balance:
+    def __init__(self, units: int, uses_all: bool) -> None:
+        self._weights, self._fewest = [1.0] * units, int(uses_all)
+        self.speeds: dict[Slot, float] = {}
+        self._ages: dict[Slot, int] = {}
+        self._mark: Pace | None = None
+        self._measure_seconds, self._has_moved = MEASURE_SECONDS, False
+
+    def restart(self) -> None:
+        self._mark = None
+
+    def leases(self, rooms: dict[Slot, int]) -> list[tuple[Slot, int]]:
+        """Each core's number of units. None while even shares will do, or if they would not fit."""
+        is_possible = len(rooms) <= len(self._weights) <= sum(rooms.values())
+        return self._divide(rooms)[0] if self._has_moved and is_possible else []
+
+    def _divide(self, rooms: dict[Slot, int]) -> tuple[list[tuple[Slot, int]], float]:
+        """Runs of units, and the longest that any would take."""
+        usual = statistics.median(self.speeds.values())
+        sums, units = [0.0, *itertools.accumulate(self._weights)], len(self._weights)
+
+        def fill(seconds: float) -> tuple[list[tuple[Slot, int]], float, int]:
+            leases, longest, first = [], 0.0, 0
+            for number, (slot, room) in enumerate(rooms.items(), 1):
+                speed, owed = self.speeds.get(slot, usual), self._fewest * (len(rooms) - number)
+                end = bisect.bisect_right(sums, sums[first] + seconds * speed) - 1
+                end = min(max(end, first + self._fewest), first + room, units - owed)
+                leases += [(slot, end - first)] * (end > first)
+                longest, first = max(longest, (sums[end] - sums[first]) / speed), end
+            return leases, longest, first
+
+        low, high = 0.0, 2 * sums[-1] / min(self.speeds.values())
+        while high - low > high / 200:
+            middle = (low + high) / 2
+            low, high = (low, middle) if fill(middle)[2] == units else (middle, high)
+        return fill(high)[:2]
+
+    def _learn(self, leases: list[tuple[Slot, int]], loads: list[tuple[int, float]]) -> None:
+        telling = TELLING_SHARE * max(seconds for _, seconds in loads)
+        usual = statistics.median(events / seconds for events, seconds in loads if seconds >= telling)
+        self._ages = {slot: age + 1 for slot, age in self._ages.items() if age < PARDON}
+        self.speeds, first = {slot: self.speeds[slot] for slot in self._ages}, 0
+        for (slot, count), (events, seconds) in zip(leases, loads, strict=True):
+            self.speeds[slot], self._ages[slot] = max(events / seconds, usual * (seconds < telling)), 0
+            own = self._weights[first : first + count]
+            # Half of what earlier boundaries showed about the units within a lease is kept.
+            scale, floor = events / 2 / sum(own), events / 2 / count
+            self._weights[first : first + count] = [floor + scale * weight for weight in own]
+            first += count
+
+    def review(
+        self, pace: Pace, leases: list[tuple[Slot, int]], rooms: dict[Slot, int], until: float, move: float
+    ) -> bool:
+        """Whether other shares would repay a move, which takes that many seconds."""
+        if (mark := self._mark) is None or len(rooms) == 1:
+            # The first rounds compile and warm up.
+            self._mark = pace if pace.seconds > MEASURE_SECONDS / 4 else None
+            return False
+        seconds, elapsed = pace.seconds - mark.seconds, pace.time - mark.time
+        if seconds < max(self._measure_seconds, move) or not len(pace.loads) == len(mark.loads) == len(
+            leases
+        ):
+            return False
+        loads = [
+            (max(now[0] - then[0], 1), max(now[1] - then[1], 1e-9))
+            for now, then in zip(pace.loads, mark.loads, strict=True)
+        ]
+        self._mark = pace
+        self._learn(leases, loads)
+        better, longest = self._divide(rooms)
+        saving = (max(seconds for _, seconds in loads) - longest) / seconds
+        if better == leases or saving < WORTHWHILE or saving * seconds * (until - pace.time) < move * elapsed:
+            return False
+        self._measure_seconds = min(2 * self._measure_seconds, LONGEST_MEASURE_SECONDS)
+        self._has_moved = True
+        return True
