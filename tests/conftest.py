@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -12,6 +13,9 @@ os.environ.setdefault("AURORA_CACHE", str(ROOT / ".aurora_cache"))
 
 # Other tests would look like the machine's owner.
 os.environ["AURORA_DEDICATED"] = "1"
+
+# Children would inherit an ignored Ctrl-C. A preexec_fn cannot mend that, as gRPC may abort after a fork.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick", max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

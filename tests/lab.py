@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 
 from processes import ROOT, call, eventually, free_port, running
@@ -36,7 +35,6 @@ class Lab(contextlib.ExitStack):
             "stderr": subprocess.STDOUT,
             "env": self.env(machine),
         }
-        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         process = self.enter_context(running(program, *arguments, cwd=self.folder / cwd, **options))
         process.said = path.read_text
         return process

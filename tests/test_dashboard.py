@@ -224,3 +224,22 @@ def test_a_dashboard_of_its_own_outwaits_its_grid_and_keeps_to_loopback(lab):
     assert "no broker answers" in fetch(link, "api/grid")[2] and "aurora_up 0.0" in fetch(link, "metrics")[2]
     lab.up()
     eventually(lambda: "aurora_up 1.0" in fetch(link, "metrics")[2])
+
+
+def test_results_outwait_an_absent_store_and_an_emptied_cache_and_hold_nothing_up(lab, monkeypatch):
+    class Idle(aurora.LP):
+        pass
+
+    for program in ("a2broker", "a2proxy", "a2msgsrv", "a2client"):
+        lab.start(program, keys="")
+    store = lab.start("a2statesrv", keys="")
+    digest = aurora.submit(single(Idle), id="idle", grid=f"127.0.0.1:{lab.port}").result().digest
+    monkeypatch.setenv("AURORA_CACHE", str(lab.folder / "cache"))
+    process = lab.start("aurora", "dashboard", "--listen", "127.0.0.1:0")
+    link = eventually(lambda: re.search(r"Open (\S+)\n", process.said()))[1]
+    store.kill()
+    assert (fetch(link, "api/result?id=idle")[0], fetch(link, "api/grid")[0]) == (202, 200)
+    lab.start("a2statesrv", keys="")
+    eventually(lambda: digest in fetch(link, "api/result?id=idle")[2])
+    shutil.rmtree(lab.folder / "cache")
+    eventually(lambda: fetch(link, "api/ticket?id=idle", method="POST")[0] == 200)

@@ -45,6 +45,29 @@ def test_unclear_hours_are_refused(text):
         Hours([text])
 
 
+def test_a_day_that_may_share_the_next_ones_times_is_refused():
+    with pytest.raises(ValueError, match="whether Mon has the times"):
+        Hours(["Mon", " Wed 18:00-08:00"])
+
+
+def test_a_program_that_only_mentions_aurora_is_the_owners():
+    ours = ["/v/bin/python3 /v/bin/a2client", "python -P -m aurora up", "C:\\v\\aurora.exe run"]
+    theirs = ["python burn.py /home/me/aurora", "make -C aurora", "python", ""]
+    assert [manners.is_aurora(line.split()) for line in ours + theirs] == [True] * 3 + [False] * 4
+
+
+def test_a_child_that_ends_is_not_counted_again(monkeypatch):
+    gauge, idle = Gauge(), psutil.cpu_times()
+    child = psutil.Popen([sys.executable, "-c", "while True: pass"])
+    monkeypatch.setattr(psutil, "cpu_times", lambda: idle)
+    monkeypatch.setattr(gauge, "_our_processes", lambda _: {psutil.Process(), child})
+    eventually(lambda: child.cpu_times().user > 1)
+    gauge.read(0)
+    child.kill()
+    child.wait()
+    assert gauge.read(1).load * psutil.cpu_count() > -0.5
+
+
 def excuses(monkeypatch, readings, dedicated=False, battery=False):
     """One for each second."""
     own, found = Manners(Hours([]), dedicated, 0.3, battery), []

@@ -13,7 +13,7 @@ from aurora.host.config import ConfigError
 from aurora.model.errors import ModelError
 from aurora.protocol.runs import Needs
 
-CLEAN = (ROOT / "simpkgs" / "Queue.ini").read_text()
+CLEAN = "[Broker]\nIP = 127.0.0.1\nPort = 7470\n\n" + (ROOT / "simpkgs" / "Queue.ini").read_text()
 
 
 @pytest.fixture

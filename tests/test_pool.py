@@ -42,11 +42,18 @@ def test_a_cluster_that_grows_and_shrinks_gives_the_one_process_digest(lab):
                 eventually(lambda count=count: run.status().slots == count)
                 events = run.status().events
                 eventually(lambda events=events: run.status().events > events)
+            workers = (
+                each for each in psutil.Process().children(recursive=True) if each.status() != "zombie"
+            )
+            lodger = next(each for each in workers if "aurora.pool.lodger" in each.cmdline())
             family = [
                 each.as_dict(["cmdline", "environ"]) for each in psutil.Process().children(recursive=True)
             ]
             (lab.folder / "gate").touch()
             result = run.result()
+            names = {each["name"] for each in lab.status()["clients"]}
+            lodger.kill()
+            eventually(lambda: {each["name"] for each in lab.status()["clients"]} - names)
         eventually(lambda: not lab.status()["clients"])
     assert result.digest == aurora.run(model, 3000, workers=0).digest
     assert (result.stats["clients_used"], result.stats["leases_lost"]) == (3, 0)

@@ -73,7 +73,7 @@ def test_writes_from_an_earlier_epoch_are_refused(expected):
 
 def test_records_are_published_by_cuts_and_old_states_are_freed():
     grid = Grid(2, weather=Weather(0.03))
-    task, most = grid.submit(town(), workers=2, units=4, **RUN), 0
+    task, most = grid.submit(town(), workers=2, units=4, **RUN | {"until": 300.0}), 0
     while not task.is_done:
         grid.run_for(0.2)
         most = max(most, sum("/state/" in key for key in grid.disks["states"].items))

@@ -212,7 +212,10 @@ def test_a_full_store_holds_the_run_back_and_says_so(expected, what):
     assert (answer(result), result.stats["replays"]) == (expected, 0)
 
 
-def test_a_longer_run_needs_no_more_storage_but_for_its_records():
+def test_a_longer_run_needs_no_more_storage_but_for_its_records(monkeypatch):
+    # So that the short run fills its chronicle too.
+    monkeypatch.setattr("aurora.services.chronicler.MOST_SAMPLES", 4)
+
     def peak(until):
         grid, most = grid_of(states2={}, proxy2={}), 0
         task = grid.submit(single(ring.Ring, 8), workers=2, until=until)

@@ -135,6 +135,7 @@ def test_the_services_keys_reach_their_cores(tmp_path):
         "sweep_seconds": 2.5,
         "replication_seconds": 0,
         "aliases": {"a": "b"},
+        "clock_offset": 0,
     }
     _, own = section(
         tmp_path, settings.StateStoreSettings, "Memory=3\nBackup=Yes\nFaultToleranceWaittime=250"

@@ -58,7 +58,7 @@ def client(
         )
         manners = own.manners(ini, dedicated or own.dedicated)
         if install:
-            print(autostart.install(ini.path, log_file or own.log_file, dedicated))
+            print(autostart.install(ini.path, log_file or own.log_file, manners.is_dedicated))
             return
         with serving.serving("a2client", own_keys, own.threads, log_file or own.log_file, daemon) as service:
             profile = msgspec.structs.replace(

@@ -12,9 +12,8 @@ import typer
 
 from aurora import folders, pool
 from aurora.cli.terminal import ConfigOption, GridOption, broker_of, command
-from aurora.grid import connection
 from aurora.host import access
-from aurora.protocol.messages import FindMaster, Master, Role
+from aurora.protocol.messages import Role
 
 
 class System(StrEnum):
@@ -85,8 +84,6 @@ def start_pool(
 
         options = _options(system, disk, directive or [], walltime=walltime, queue=queue, account=account)
         broker = broker_of(grid, config, Role.CLIENT)
-        with connection.standing(broker, Role.CLIENT) as link:
-            link.ask(FindMaster(), Master, of_broker=True)
         if access.resolve(str(broker))[1]:
             typer.echo(f"The grid is at {broker}, which only jobs on this machine can reach.", err=True)
         (folder := (folder or folders.home() / "pool").absolute()).mkdir(

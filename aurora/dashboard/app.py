@@ -19,7 +19,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from aurora.dashboard import metrics, uploading
-from aurora.dashboard.results import Larder
+from aurora.dashboard.results import Larder, Pending
 from aurora.grid import overview
 from aurora.grid.handle import Run, failure_in
 from aurora.grid.submitter import Submitter
@@ -106,6 +106,8 @@ class Dashboard:
                 return _json({"error": "this needs the dashboard's token"}, 401)
             try:
                 return await serve(request)
+            except Pending:
+                return _json(None, 202)
             except (GridError, ModelError, ValueError, OSError, msgspec.ValidationError) as error:
                 return _json({"error": str(error)}, 400)
 

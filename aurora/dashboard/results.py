@@ -6,6 +6,7 @@ import secrets
 import shutil
 import threading
 import zipfile
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,24 @@ import pyarrow.parquet as pq
 from aurora.grid import sheets
 from aurora.grid.handle import Run
 from aurora.grid.result import Result
-from aurora.protocol.core import GridError
+from aurora.grid.submitter import RunFailed
 
-RESULTS_KEPT = 4
+RESULTS_KEPT, PATIENCE_SECONDS = 4, 1.0
 PREVIEW_ROWS, MOST_LISTED, LONGEST_CELL, BINS = 50, 200, 200, 300
 
 
 class Fetched:
     def __init__(self, run: Run, folder: Path, keeps_parts: bool) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+        self.folder, self._lock = folder, threading.Lock()
         self._result: Result | None = None
-        with contextlib.suppress(*[GridError] * keeps_parts):
+        with contextlib.suppress(*[RunFailed] * keeps_parts):
             self._result = run.result(folder / "result")
         self._files = sorted(path for path in (folder / "result").rglob("*") if path.is_file())
 
     def describe(self) -> dict[str, Any]:
         result, names = (
             self._result,
-            [path.relative_to(self._folder / "result").as_posix() for path in self._files],
+            [path.relative_to(self.folder / "result").as_posix() for path in self._files],
         )
         summary = list(result.summary.items()) if result else []
         return {
@@ -91,7 +92,7 @@ class Fetched:
         if kind == "parquet":
             return self._table(table)
         with self._lock:
-            path = self._table(table).with_suffix(".csv") if kind == "csv" else self._folder / "results.zip"
+            path = self._table(table).with_suffix(".csv") if kind == "csv" else self.folder / "results.zip"
             if not path.exists():
                 try:
                     sheets.from_parquet(self._table(table)) if kind == "csv" else self._zip(path)
@@ -103,7 +104,7 @@ class Fetched:
     def _zip(self, path: Path) -> None:
         with zipfile.ZipFile(path, "w") as archive:
             for file in self._files:
-                archive.write(file, file.relative_to(self._folder / "result"))
+                archive.write(file, file.relative_to(self.folder / "result"))
 
 
 def _cell(value: Any) -> Any:
@@ -112,12 +113,32 @@ def _cell(value: Any) -> Any:
     return value if is_exact or value is None else str(value)[:LONGEST_CELL]
 
 
+class Pending(Exception):
+    """Ask again."""
+
+
 class Larder:
-    """The results that were last asked for, by the runs' tokens."""
+    """The results that were last asked for, by the runs' tokens.
+
+    Each is fetched on a thread of its own, since a fetch outwaits an absent store and a request must not.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
-        self._kept: dict[str, tuple[Fetched, Path]] = {}
+        self._kept: dict[str, Future[Fetched]] = {}
+
+    def _begin(self, run: Run, is_partial: bool) -> Future[Fetched]:
+        future, folder = Future[Fetched](), self._folder / secrets.token_hex(8)
+
+        def fetch() -> None:
+            try:
+                future.set_result(Fetched(run, folder, is_partial))
+            except Exception as error:
+                shutil.rmtree(folder, ignore_errors=True)
+                future.set_exception(error)
+
+        threading.Thread(target=fetch, name="aurora results", daemon=True).start()
+        return future
 
     def fetch(self, run: Run) -> Fetched:
         story = run.story()
@@ -125,14 +146,15 @@ class Larder:
         if story.standing.state != "finished" and not is_partial:
             raise ValueError(f"the run has no results, since it is {story.standing.state}")
         with self._lock:
-            if story.run not in self._kept:
-                folder = self._folder / secrets.token_hex(8)
-                try:
-                    self._kept[story.run] = Fetched(run, folder, is_partial), folder
-                except Exception:
-                    shutil.rmtree(folder, ignore_errors=True)
-                    raise
-            self._kept[story.run] = self._kept.pop(story.run)
-            if len(self._kept) > RESULTS_KEPT:
-                shutil.rmtree(self._kept.pop(next(iter(self._kept)))[1], ignore_errors=True)
-            return self._kept[story.run][0]
+            future = self._kept[story.run] = self._kept.pop(story.run, None) or self._begin(run, is_partial)
+            for token in [token for token, each in self._kept.items() if each.done()][:-RESULTS_KEPT]:
+                if not (old := self._kept.pop(token)).exception():
+                    shutil.rmtree(old.result().folder, ignore_errors=True)
+        if not wait([future], PATIENCE_SECONDS).done:
+            raise Pending
+        # The cache may have been emptied.
+        if future.exception() or not future.result().folder.exists():
+            with self._lock:
+                self._kept.pop(story.run, None)
+            raise future.exception() or Pending
+        return future.result()

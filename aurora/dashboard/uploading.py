@@ -22,6 +22,7 @@ def upload(
     """Returns what the command said. A process of its own keeps the package's code out of this one."""
     if source not in files:
         raise ValueError("choose a package's ini file or a Python file, with the files that it needs")
+    parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         for name, content in files.items():
             if not stays_inside(name):

@@ -107,7 +107,8 @@ def examine(broker: BrokerAddress, role: Role) -> Iterator[Finding]:
     if not found[0]:
         return
     if not (keys.joined(role) or (folders.home() / "keys").exists()):
-        yield False, f"Key: this machine has no {role.value} key. {_how_to_join(role)}"
+        other = " To compute, it needs only `--role client`." * (role is Role.SUBMITTER)
+        yield False, f"Key: this machine has no {role.value} key. {_how_to_join(role)}{other}"
         return
     own = keys.load(role, broker.ip, broker.port)
     yield (found := _shake_hands(broker, role, own))

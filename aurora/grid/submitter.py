@@ -1,5 +1,6 @@
 """The submitter's core: it uploads a package, follows its run and fetches what the run publishes."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import TypeVar
@@ -37,7 +38,11 @@ PAST_ALL_CHUNKS = 2**62
 CLIENTS_NAMED = 20
 
 
-class TasksFailed(GridError):
+class RunFailed(GridError):
+    """It has failed or been cancelled. Whatever it had published has been fetched."""
+
+
+class TasksFailed(RunFailed):
     """These of a sweep's units have failed, and perhaps all that have published nothing."""
 
     def __init__(self, message: str, units: dict[int, str], stats: dict[str, float]) -> None:
@@ -53,6 +58,9 @@ def why_waiting(standing: Standing) -> str:
 
 
 class Submitter(Member):
+    # The dashboard makes one for each order.
+    chatter = logging.DEBUG
+
     def __init__(self, broker: str, on_note: Callable[[str], None] = lambda _: None) -> None:
         super().__init__(broker)
         self.on_note = on_note
@@ -147,8 +155,11 @@ class Submitter(Member):
                 latest = yield from self.status(run_id)
                 note(latest)
                 if latest.outcome and not latest.stores:
+                    absence = f"the state store with the results of {run_id} is away"
+                    if latest.outcome.error and collector.keeps_parts:
+                        raise GridError(f"{absence}, and the run has ended: {latest.outcome.error}")
                     raise_if_failed(latest)
-                    self._on_wait(f"the state store with the results of {run_id} is away")
+                    self._on_wait(absence)
 
         def download(blob: Blob) -> Steps[bytes]:
             choices = [lambda at=at: first.stores[at] if first.stores else None for at in (0, -1)]
@@ -190,4 +201,5 @@ def raise_if_failed(status: Status) -> None:
         stats = msgspec.structs.asdict(status.standing.stats)
         raise TasksFailed(f"the run failed: {status.outcome.error}", dict(status.outcome.failed), stats)
     if status.outcome and status.outcome.error:
-        raise GridError(f"the run failed: {status.outcome.error}")
+        verb = "has no result" if status.outcome.is_cancelled else "failed"
+        raise RunFailed(f"the run {verb}: {status.outcome.error}")

@@ -38,7 +38,7 @@ def systemd(words: list[str], environment: dict[str, str]) -> Recipe:
         # Only the client is told to stop, so that its workers can hand their units back.
         *("KillMode=mixed", "Restart=on-failure", "RestartSec=30", "OOMPolicy=continue"),
         # Units share time by weight, whatever their processes' priorities.
-        *("CPUWeight=1", "IOWeight=1"),
+        *("CPUWeight=1", "IOWeight=1") * ("--dedicated" not in words),
         *("", "[Install]", "WantedBy=default.target", ""),
     ]
     path, control = (

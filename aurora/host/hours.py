@@ -1,5 +1,6 @@
 """The hours of the week in which a client may work."""
 
+import itertools
 import re
 from datetime import datetime
 
@@ -28,6 +29,11 @@ class Hours:
     def __init__(self, items: list[str]) -> None:
         # The minute of the week at which each span begins, and its length.
         self._spans: list[tuple[int, int]] = []
+        for item, following in itertools.pairwise(each.strip() for each in items):
+            if item.isalpha() and re.match(r"[a-zA-Z]+\s*\d", following):
+                raise ValueError(
+                    f"does not say whether {item} has the times of {following!r}; repeat them, or add 0-24"
+                )
         for item in items:
             try:
                 if not (found := _SPAN.fullmatch(item.strip().lower())):
@@ -35,7 +41,7 @@ class Hours:
                 self._add(*found.groups())
             except ValueError:
                 raise ValueError(
-                    f"has {item!r}; write days, times or both, as in Mon-Fri 18:00-08:00, Sat-Sun"
+                    f"has {item!r}; write days, times or both, as in 18:00-08:00, Sat-Sun"
                 ) from None
 
     def _add(self, first: str | None, last: str | None, *times: str) -> None:

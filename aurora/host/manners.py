@@ -6,6 +6,7 @@ import re
 import time
 from collections import deque
 from datetime import datetime
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 import psutil
@@ -19,9 +20,14 @@ BUSY_LOOKS, CALM_SECONDS = 2, 15.0
 SPARE_SHARE, MOST_SPARE_BYTES = 0.1, 2048 * MIB
 # With less than this share of the memory in the owner's hands, a shortage is the model's own doing.
 OWNERS_SHARE = 0.25
-_PROGRAM = re.compile(
-    r"(.*[/\\])?(a2(broker|proxy|statesrv|msgsrv|client)|aurora)(\.exe)?|aurora\.cli\.client"
-)
+_PROGRAM = re.compile(r"(a2(broker|proxy|statesrv|msgsrv|client)|aurora(\.cli\.client)?)(\.exe)?")
+
+
+def is_aurora(words: list[str]) -> bool:
+    """Whether a command line runs one of Aurora's programs, and does not just mention one."""
+    names = [PureWindowsPath(word).name for word in words[:4] if not word.startswith("-")]
+    names = names[1:] if names and names[0].lower().startswith("python") else names
+    return bool(names and _PROGRAM.fullmatch(names[0]))
 
 
 class Reading(NamedTuple):
@@ -36,16 +42,14 @@ class Gauge:
     """Aurora's own programs are not the owner, even those that this one did not start."""
 
     def __init__(self) -> None:
-        self._ours: dict[psutil.Process, float] = {}
+        self._ours = 0.0
         self._programs, self._searched_at = list[psutil.Process](), -math.inf
         self._busy, self._read_at = 0.0, -math.inf
 
     def _our_processes(self, now: float) -> set[psutil.Process]:
         if now - self._searched_at > SEARCH_SECONDS:
             found = psutil.process_iter(["cmdline"])
-            self._programs = [
-                each for each in found if any(map(_PROGRAM.fullmatch, (each.info["cmdline"] or ())[:3]))
-            ]
+            self._programs = [each for each in found if is_aurora(each.info["cmdline"] or [])]
             self._searched_at = now
         family = set()
         for program in {psutil.Process(), *self._programs}:
@@ -54,13 +58,14 @@ class Gauge:
         return family
 
     def read(self, now: float) -> Reading:
-        ours, our_bytes, times = {}, 0, psutil.cpu_times()
+        ours, our_bytes, times = 0.0, 0, psutil.cpu_times()
         for process in self._our_processes(now):
             with contextlib.suppress(psutil.Error):
-                ours[process] = sum(process.cpu_times()[:4])
+                # With its dead children's time, so that the total carries on when one ends.
+                ours += sum(process.cpu_times()[:4])
                 our_bytes += process.memory_info().rss
         busy = times.user + times.system + getattr(times, "nice", 0.0)
-        our_seconds = sum(seconds - self._ours.get(process, 0.0) for process, seconds in ours.items())
+        our_seconds = max(ours - self._ours, 0.0)
         load = (busy - self._busy - our_seconds) / (now - self._read_at) / (psutil.cpu_count() or 1)
         self._ours, self._busy, self._read_at = ours, busy, now
         memory, battery = psutil.virtual_memory(), getattr(psutil, "sensors_battery", lambda: None)()

@@ -21,7 +21,7 @@ def identify(root: Any) -> str:
         with contextlib.suppress(Exception):
             digest.update(code.dumps(_data(value)))
     for name, module in sorted(shipping.sources_of(reach).items()):
-        digest.update(f"{name}{ast.dump(ast.parse(module.source))}".encode(errors="backslashreplace"))
+        digest.update(f"{name}{ast.dump(shipping.parse(module.source))}".encode(errors="backslashreplace"))
     return digest.hexdigest()
 
 

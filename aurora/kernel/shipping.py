@@ -11,6 +11,7 @@ import io
 import linecache
 import pickle
 import sys
+import threading
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ from aurora.model.values import PROTOCOL, Constants, by_reference, has_identity
 # The globals and class attributes that some code reads, which may have changed since import.
 Bindings = list[tuple[Any, str, bytes]]
 Homes = dict[int, tuple[Any, str]]
+
+_PARSING = threading.Lock()
 
 
 class Module(msgspec.Struct):
@@ -222,8 +225,14 @@ def _sources(names: set[str]) -> dict[str, Module]:
     return modules
 
 
+def parse(source: bytes) -> ast.Module:
+    # Some releases of Python 3.11 raise SystemError if two threads parse at once.
+    with _PARSING:
+        return ast.parse(source)
+
+
 def _imports(source: bytes, package: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(package):

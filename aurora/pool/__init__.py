@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from aurora.grid.connection import Connection
 from aurora.grid.handle import Grid, locate
 from aurora.host import keys
-from aurora.protocol.messages import Role
+from aurora.protocol.messages import FindMaster, Master, Role
 
 if TYPE_CHECKING:
     from aurora.pool.plugin import Attachment
@@ -23,4 +24,7 @@ def attach(
     invited = keys.read_token(token, Role.CLIENT)[1] if token else None
     broker = locate("{}:{}".format(*invited.broker) if invited and invited.broker and grid is None else grid)
     own = invited or keys.load(Role.CLIENT, broker.ip, broker.port)
+    # Here, since the clients themselves would wait for ever, where nobody sees it.
+    with Connection(broker.endpoint, own, Role.CLIENT) as link:
+        link.ask(FindMaster(), Master, of_broker=True)
     return Attachment(dask_client, broker.endpoint, own, install_requirements)

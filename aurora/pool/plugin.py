@@ -12,6 +12,9 @@ from distributed import WorkerPlugin
 from aurora.host import system
 from aurora.host.keys import Keys
 from aurora.pool.lodger import Terms
+from aurora.protocol.core import log
+
+RESTART_SECONDS = 3.0
 
 
 class Lodging(WorkerPlugin):  # type: ignore[misc]
@@ -20,9 +23,13 @@ class Lodging(WorkerPlugin):  # type: ignore[misc]
     def __init__(self, terms: Terms) -> None:
         self._terms = msgspec.json.encode(terms)
 
-    def setup(self, worker: Any) -> None:
+    async def setup(self, worker: Any) -> None:
         terms = msgspec.json.decode(self._terms, type=Terms)
         terms.cores, terms.memory_bytes = worker.state.nthreads, worker.memory_manager.memory_limit or 0
+        self._start(terms)
+        self._keeper = asyncio.create_task(self._keep(terms))
+
+    def _start(self, terms: Terms) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "aurora.pool.lodger"],
             stdin=subprocess.PIPE,
@@ -30,11 +37,20 @@ class Lodging(WorkerPlugin):  # type: ignore[misc]
             **system.out_of_reach_of_ctrl_c(),
         )
         assert self._process.stdin is not None
-        self._process.stdin.write(msgspec.json.encode(terms) + b"\n")
+        self._pipe = self._process.stdin
+        self._pipe.write(msgspec.json.encode(terms) + b"\n")
+
+    async def _keep(self, terms: Terms) -> None:
+        while True:
+            await asyncio.sleep(RESTART_SECONDS)
+            if (code := self._process.poll()) is not None:
+                log.warning("Aurora's client ended with code %d; starting another", code)
+                self._pipe.close()
+                self._start(terms)
 
     async def teardown(self, worker: Any) -> None:
-        assert self._process.stdin is not None
-        self._process.stdin.close()
+        self._keeper.cancel()
+        self._pipe.close()
         while self._process.poll() is None:
             await asyncio.sleep(0.05)
 

@@ -9,6 +9,8 @@ export async function api(name, query = {}, options = {}) {
   const response = await fetch(`api/${name}?${new URLSearchParams(query)}`, { headers, ...options }).catch(() => {
     throw new Error("the dashboard's server does not answer");
   });
+  // The server is still fetching results from the grid.
+  if (response.status === 202) return api(name, query, options);
   if (response.ok) return response.json();
   const text = await response.text();
   const isJson = response.headers.get("content-type") === "application/json";

@@ -58,7 +58,7 @@ function showServices(grid) {
 
 export function showGrid(grid, chosen) {
   const slots = grid.clients.flatMap((client) => client.slots), busy = slots.filter((run) => run !== null);
-  show("totals", `${grid.broker} · ${number(grid.clients.length)} clients · ${number(busy.length)} of ${number(slots.length)} cores busy`);
+  show("totals", `${grid.broker} · ${number(grid.clients.length)} client${grid.clients.length === 1 ? "" : "s"} · ${number(busy.length)} of ${number(slots.length)} cores busy`);
   showRuns(grid.runs, chosen);
   showClients(grid);
   showServices(grid);

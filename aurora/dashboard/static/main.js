@@ -18,7 +18,8 @@ async function refresh() {
   }
   try {
     const grid = await api("grid");
-    const chosen = (grid.runs.find((run) => run.id === fragment().get("run")) ?? grid.runs.at(-1))?.id;
+    const wanted = fragment().get("run") ?? grid.runs.at(-1)?.id;
+    const chosen = grid.runs.find((run) => run.id === wanted)?.id;
     const story = chosen === undefined ? null : await api("run", { id: chosen });
     if (own !== turn) return;
     $("sign-in").hidden = true;

@@ -23,7 +23,7 @@ export function listenForUploads(choose) {
     event.preventDefault();
     const body = new FormData(form);
     for (const file of files) body.append("files", file, pathOf(file));
-    Object.assign($("send"), { disabled: true, textContent: "Uploading…" });
+    Object.assign($("send"), { disabled: true, textContent: "Uploading and building…" });
     alert("upload-error", null);
     try {
       const said = await post("upload", {}, body);
