@@ -1,5 +1,6 @@
 """Clients on a Dask cluster."""
 
+import contextlib
 import os
 import signal
 import time
@@ -42,17 +43,14 @@ def test_a_cluster_that_grows_and_shrinks_gives_the_one_process_digest(lab):
                 eventually(lambda count=count: run.status().slots == count)
                 events = run.status().events
                 eventually(lambda events=events: run.status().events > events)
-            workers = (
-                each for each in psutil.Process().children(recursive=True) if each.status() != "zombie"
-            )
-            lodger = next(each for each in workers if "aurora.pool.lodger" in each.cmdline())
-            family = [
-                each.as_dict(["cmdline", "environ"]) for each in psutil.Process().children(recursive=True)
-            ]
+            family = [each.info for each in psutil.process_iter(["cmdline", "environ"])]
             (lab.folder / "gate").touch()
             result = run.result()
             names = {each["name"] for each in lab.status()["clients"]}
-            lodger.kill()
+            for each in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if "aurora.pool.lodger" in each.cmdline():
+                        each.kill()
             eventually(lambda: {each["name"] for each in lab.status()["clients"]} - names)
         eventually(lambda: not lab.status()["clients"])
     assert result.digest == aurora.run(model, 3000, workers=0).digest

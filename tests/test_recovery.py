@@ -20,7 +20,9 @@ def expected():
     return answer(aurora.run(town(), workers=0, **RUN))
 
 
-def test_units_are_restored_into_different_leases(expected, compile):
+def test_units_are_restored_into_different_leases(expected, compile, monkeypatch):
+    # Simulated computing takes random times, which would shift the shares.
+    monkeypatch.setattr("aurora.services.balance.WORTHWHILE", 2.0)
     grid = Grid(3, weather=Weather(0.03))
     task = grid.submit(town(), workers=3, units=7, compile=compile, **RUN)
     holders = set()

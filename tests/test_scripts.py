@@ -124,11 +124,7 @@ ENDLESS = """
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_no_process_outlives_the_submitter(tmp_path, how, is_stuck):
     write(tmp_path, {"model.py": textwrap.dedent(ENDLESS) + f"STUCK = {is_stuck}"})
-
-    def hear_ctrl_c():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True, "preexec_fn": hear_ctrl_c}
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
     with running("aurora", "run", "--workers", 2, **options) as submitter:
         eventually(lambda: len(list(tmp_path.glob("started-*"))) == 2)
         workers = psutil.Process(submitter.pid).children(recursive=True)

@@ -214,7 +214,8 @@ def test_a_full_store_holds_the_run_back_and_says_so(expected, what):
 
 def test_a_longer_run_needs_no_more_storage_but_for_its_records(monkeypatch):
     # So that the short run fills its chronicle too.
-    monkeypatch.setattr("aurora.services.chronicler.MOST_SAMPLES", 4)
+    for name in ("MOST_SAMPLES", "MOST_LINES"):
+        monkeypatch.setattr(f"aurora.services.chronicler.{name}", 4)
 
     def peak(until):
         grid, most = grid_of(states2={}, proxy2={}), 0
@@ -225,7 +226,7 @@ def test_a_longer_run_needs_no_more_storage_but_for_its_records(monkeypatch):
             most = max(most, sizes + 100 * sum(len(core._timed) for core in grid.cores.values()))
         return most
 
-    assert peak(500) < 1.2 * peak(50)
+    assert peak(4000) < 1.2 * peak(400)
 
 
 def test_a_removed_run_is_freed_on_a_store_that_was_away():

@@ -11,6 +11,10 @@ import pytest
 from models import answer, rows, single, town
 
 import aurora
+from aurora.grid.outgrowing import Outgrowing
+from aurora.grid.request import check
+from aurora.host import system
+from aurora.kernel.budget import Budget
 
 PLACES = pytest.mark.parametrize("workers", [0, 2])
 
@@ -102,9 +106,25 @@ def test_one_handler_sends_a_hundred_thousand(workers, compile):
 
 @pytest.fixture
 def eager(monkeypatch):
-    """Any run counts as long."""
-    for name in ("TRIAL_SECONDS", "WORTH_A_GRID_SECONDS", "SET_UPS_PER_MOVE", "WORKER_START_SECONDS"):
-        monkeypatch.setattr(f"aurora.grid.running.{name}", 0.0)
+    """Any run counts as long, and as faster on two cores."""
+    for name in ("TRIAL_SECONDS", "WORTH_A_GRID_SECONDS", "SET_UPS_PER_MOVE"):
+        monkeypatch.setattr(f"aurora.grid.outgrowing.{name}", 0.0)
+    monkeypatch.setattr("aurora.grid.running.WORKER_START_SECONDS", 0.0)
+    monkeypatch.setattr(Outgrowing, "best", lambda *_: 2)
+
+
+def test_a_run_stays_in_this_process_unless_its_windows_are_heavy_and_its_records_few():
+    best = Outgrowing(check(town(), sync="conservative"), 2).best
+    assert [best(1.0, 1.0, 1000, 0), best(1.0, 1e6, 10**7, 0), best(1.0, 1.0, 1000, 2e8)] == [2, 1, 1]
+
+
+def test_a_run_moves_after_checkpoints_of_its_own(eager, monkeypatch, tmp_path):
+    monkeypatch.setattr("aurora.services.conductor.CUT_SECONDS", 0.0)
+    monkeypatch.setattr(Budget, "learn", lambda budget, *_: setattr(budget, "handlers", 500))
+    monkeypatch.setattr(Outgrowing, "leases", lambda _, local: 1 + (local.engine.reached > 200))
+    moved = aurora.run(town(), 600, out=tmp_path / "out")
+    assert moved.stats["clients_used"] == min(system.cores(), 2)
+    assert answer(moved) == answer(aurora.run(town(), 600, workers=0))
 
 
 def test_a_run_that_proves_long_moves_to_a_grid(eager, compile):

@@ -81,8 +81,7 @@ DRIVER = """
     import aurora, library, parameters
     from aurora.grid import running
 
-    for name in ("TRIAL_SECONDS", "WORTH_A_GRID_SECONDS", "SET_UPS_PER_MOVE", "WORKER_START_SECONDS"):
-        setattr(running, name, 0.0)
+    running.WORKER_START_SECONDS, running.Outgrowing.leases = 0.0, lambda *_: 2
     parameters.RATE, library.SETTINGS.gap = 3, 2.0
     library.Replaced.is_as_expected = lambda self: True
     model = aurora.Model(1.0)

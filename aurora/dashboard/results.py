@@ -146,7 +146,8 @@ class Larder:
         if story.standing.state != "finished" and not is_partial:
             raise ValueError(f"the run has no results, since it is {story.standing.state}")
         with self._lock:
-            future = self._kept[story.run] = self._kept.pop(story.run, None) or self._begin(run, is_partial)
+            known = self._kept.pop(story.run, None)
+            future = self._kept[story.run] = known or self._begin(run, is_partial)
             for token in [token for token, each in self._kept.items() if each.done()][:-RESULTS_KEPT]:
                 if not (old := self._kept.pop(token)).exception():
                     shutil.rmtree(old.result().folder, ignore_errors=True)

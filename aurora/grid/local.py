@@ -28,7 +28,7 @@ class LocalRun:
             depot,
         )
         self._cut = cut = depot.entry.cut if depot.entry else None
-        self._budget = Budget()
+        self._budget, self.record_bytes = Budget(), 0
         parts = depot.partition() or blocks(program.size, 1)
         self.engine = Engine(program, parts, [0] * parts.units, 0, cut.reached if cut else None)
 
@@ -60,6 +60,7 @@ class LocalRun:
 
     def hand_over_records(self, is_last: bool = False) -> None:
         if records := self.engine.take_records():
+            self.record_bytes += len(records[1])
             self._collector.add(*records)
             if not is_last:
                 self._depot.keep_records(*records)

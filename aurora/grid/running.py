@@ -13,6 +13,7 @@ from aurora.grid.attending import Attendance, attend
 from aurora.grid.connection import Embedded
 from aurora.grid.jobs import Job
 from aurora.grid.local import LocalRun
+from aurora.grid.outgrowing import Outgrowing
 from aurora.grid.progress import Watcher, watching
 from aurora.grid.request import Request, check
 from aurora.grid.result import Result
@@ -22,14 +23,9 @@ from aurora.model import importing
 from aurora.model.errors import CannotTravel
 from aurora.model.model import Model
 from aurora.protocol.runs import Needs, Stats
-from aurora.services import conductor, placement
+from aurora.services import conductor
 
-# Left to itself, a model runs in this process until it has run this long and has that long to go.
-TRIAL_SECONDS, WORTH_A_GRID_SECONDS = 0.25, 1.5
-# A large model is slow to move, by about this many times what it took to set up.
-SET_UPS_PER_MOVE = 5
 WORKER_START_SECONDS = 0.4
-EXCHANGE_SECONDS = 250e-6
 
 
 def run(
@@ -92,7 +88,7 @@ def run_with(needs: Needs, arguments: dict[str, Any]) -> Result:
             # A Deadline, or a crash in native code, must not take this process with it.
             is_risky = needs.deadline_seconds or request.program.platforms is not None
             try:
-                result = carry_out(_Run.on_embedded_grid if is_risky else _Run.here_then_on_a_grid)
+                result = carry_out(_Run.on_embedded_grid if is_risky else _Run.wherever_is_fastest)
             except CannotTravel:
                 # Nobody has asked that it should.
                 result = carry_out(_Run.here)
@@ -111,25 +107,27 @@ class _Run:
         self._depot.load(job)
         return job
 
-    def _start_here(self) -> LocalRun:
-        if self._local is None:
-            attendance = self.attendance
-            self._local = LocalRun(
-                self._request.program, attendance.collector, attendance.watcher, self._depot
-            )
-            self._local.start()
-        return self._local
-
-    def here(self) -> Result:
+    def here(self, outgrow: Callable[[LocalRun], int] = lambda _: 1) -> Result:
+        """In this process, until `outgrow` asks for more leases than one."""
         depot, collector, stats = self._depot, self.attendance.collector, Stats()
         if depot.entry and depot.entry.outcome:
             return self.on_embedded_grid()
-        job = self._load(1) if depot.entry else None
+        job, leases = self._load(1) if depot.entry else None, 1
         for records in depot.published():
             collector.add(*records)
-        local = self._start_here()
+        local = self._local = LocalRun(self._request.program, collector, self.attendance.watcher, depot)
+        local.start()
         due_at = time.monotonic() + conductor.CUT_SECONDS if depot.is_kept else math.inf
-        while not local.advance(lambda: time.monotonic() > due_at and local.can_cut):  # noqa: B023
+
+        def should_pause() -> bool:
+            nonlocal leases
+            return local.can_cut and ((leases := outgrow(local)) > 1 or time.monotonic() > due_at)
+
+        while not local.advance(should_pause):
+            if leases > 1:
+                if result := self._move(local, leases):
+                    return result
+                continue
             try:
                 job, began_at = job or self._load(1), time.monotonic()
                 local.save_cut(job)
@@ -140,6 +138,17 @@ class _Run:
                 stats.cuts += 1
                 due_at = time.monotonic() + conductor.cut_interval(time.monotonic() - began_at)
         return collector.finish(*local.finish(), msgspec.structs.asdict(stats))
+
+    def _move(self, local: LocalRun, leases: int) -> Result | None:
+        """None if the run ends while the workers are starting."""
+        with Embedded(self._depot.disks, self._clients(), leases) as grid:
+            ready_at = time.monotonic() + WORKER_START_SECONDS
+            if local.advance(lambda: time.monotonic() > ready_at) or not local.can_cut:
+                return None
+            local.save_cut(self._load(leases))
+            local.close()
+            system.return_free_memory()
+            return self.attendance.follow(grid, self._depot.entry.chunks if self._depot.entry else 0)
 
     def _clients(self) -> int:
         """A client with no unit would idle, and a unit has at least one LP."""
@@ -152,35 +161,9 @@ class _Run:
             self._load(leases)
             return self.attendance.follow(grid)
 
-    def here_then_on_a_grid(self) -> Result:
-        """A short run ends before a grid could have started. A long one moves, and so gets checkpoints."""
-        if self._depot.entry:
-            return self.on_embedded_grid()
-        program, set_up_at = self._request.program, time.monotonic()
-        local = self._start_here()
-        engine, start, began_at = local.engine, program.settings.start, time.monotonic()
-        worth_seconds = WORTH_A_GRID_SECONDS + SET_UPS_PER_MOVE * (began_at - set_up_at)
-
-        def is_long() -> bool:
-            seconds, elapsed = time.monotonic() - began_at, engine.reached - start
-            left = (program.settings.until - engine.reached) / elapsed * seconds if elapsed else math.inf
-            return seconds > TRIAL_SECONDS and (left if left < math.inf else seconds) > worth_seconds
-
-        if not local.advance(is_long):
-            clients, seconds = self._clients(), time.monotonic() - began_at
-            windows = placement.windows(engine.reached - start, program.lookahead, engine.events)
-            sample = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS)
-            if self._request.sync != "conservative":
-                sample = sample.with_optimism(engine.events, program.size, self._request.saving_seconds)
-            leases = sample.best(clients)
-            with Embedded(self._depot.disks, clients, leases) as grid:
-                ready_at = time.monotonic() + WORKER_START_SECONDS
-                if not local.advance(lambda: time.monotonic() > ready_at) and local.can_cut:
-                    local.save_cut(self._load(leases))
-                    local.close()
-                    system.return_free_memory()
-                    return self.attendance.follow(grid, self._depot.entry.chunks if self._depot.entry else 0)
-        return self.here()
+    def wherever_is_fastest(self) -> Result:
+        """A grid would add nothing to a run that one core does best, since there is no worker to lose."""
+        return self.here(Outgrowing(self._request, self._clients()).leases)
 
     def close(self) -> None:
         if self._local:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aurora.grid import request
-from aurora.grid.running import EXCHANGE_SECONDS
+from aurora.grid.outgrowing import EXCHANGE_SECONDS
 from aurora.grid.suspects import Cause, Watch
 from aurora.grid.ways import Alone, Way
 from aurora.kernel.budget import Budget

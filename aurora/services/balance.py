@@ -27,10 +27,12 @@ class Balance:
         self.speeds: dict[Slot, float] = {}
         self._ages: dict[Slot, int] = {}
         self._mark: Pace | None = None
+        # The core that held the others back at the last look.
+        self.suspect: Slot | None = None
         self._measure_seconds, self._has_moved = MEASURE_SECONDS, False
 
     def restart(self) -> None:
-        self._mark = None
+        self._mark = self.suspect = None
 
     def leases(self, rooms: dict[Slot, int]) -> list[tuple[Slot, int]]:
         """Each core's number of units. None while even shares will do, or if they would not fit."""
@@ -93,6 +95,12 @@ class Balance:
         better, longest = self._divide(rooms)
         saving = (max(seconds for _, seconds in loads) - longest) / seconds
         if better == leases or saving < WORTHWHILE or saving * seconds * (until - pace.time) < move * elapsed:
+            self.suspect = None
+            return False
+        # One hiccup must not move a run.
+        slowest = max(zip(loads, leases, strict=True), key=lambda pair: pair[0][1])[1][0]
+        if self.suspect is not slowest:
+            self.suspect = slowest
             return False
         self._measure_seconds = min(2 * self._measure_seconds, LONGEST_MEASURE_SECONDS)
         self._has_moved = True

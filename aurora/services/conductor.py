@@ -231,7 +231,9 @@ class Conductor(Run):
                 epoch.pace, epoch.leases, epoch.rooms, package.until, move_seconds
             ):
                 return True
-            if self._placement.review(epoch.pace, len(epoch.rooms), self.fair_share, now, move_seconds):
+            if self._balance.suspect is None and self._placement.review(
+                epoch.pace, len(epoch.rooms), self.fair_share, now, move_seconds
+            ):
                 self.term.reshare()
         needed = Counter[Slot]()
         for slot, count in epoch.leases:

@@ -1,0 +1,50 @@
+"""When a run in this process would be faster on several cores."""
+
+import math
+import time
+
+from aurora.grid.local import LocalRun
+from aurora.grid.request import Request
+from aurora.services import placement
+
+# It is judged by stretches of this long, and moves only with that long to go.
+TRIAL_SECONDS, WORTH_A_GRID_SECONDS = 0.25, 1.5
+# A large model is slow to move, by about this many times what it took to set up.
+SET_UPS_PER_MOVE = 5
+EXCHANGE_SECONDS = 250e-6
+# Records from workers are encrypted, stored and fetched, at about this pace.
+RECORD_BYTES_PER_SECOND = 150e6
+
+
+class Outgrowing:
+    """Make it just before the run is set up."""
+
+    def __init__(self, request: Request, cores: int) -> None:
+        self._request, self._cores, self._made_at = request, cores, time.monotonic()
+        self._began_at = math.inf
+        # The wall time, the simulated time, the events and the records' bytes at the last look.
+        self._mark: tuple[float, float, int, int] | None = None
+
+    def leases(self, local: LocalRun) -> int:
+        now = time.monotonic(), local.engine.reached, local.events, local.record_bytes
+        if self._mark is None:
+            self._mark, self._began_at = now, now[0]
+        seconds, elapsed, events, size = (new - old for new, old in zip(now, self._mark, strict=True))
+        # Longer stretches are surer, and a run that has stayed so far can afford them.
+        if seconds < max(TRIAL_SECONDS, (now[0] - self._began_at) / 3) or not events:
+            return 1
+        self._mark, until = now, self._request.program.settings.until
+        left = (until - now[1]) / elapsed * seconds if elapsed else math.inf
+        worth_seconds = WORTH_A_GRID_SECONDS + SET_UPS_PER_MOVE * (self._began_at - self._made_at)
+        if (left if left < math.inf else now[0] - self._began_at) < worth_seconds:
+            return 1
+        return self.best(seconds, elapsed, int(events), size)
+
+    def best(self, seconds: float, elapsed: float, events: int, record_bytes: float) -> int:
+        request, windows = self._request, placement.windows(elapsed, self._request.program.lookahead, events)
+        sample = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS)
+        if request.sync != "conservative":
+            sample = sample.with_optimism(events, request.program.size, request.saving_seconds)
+        leases = sample.best(self._cores)
+        storing = record_bytes / RECORD_BYTES_PER_SECOND
+        return leases if (sample.predict(leases) + storing) * placement.WORTHWHILE < seconds else 1
