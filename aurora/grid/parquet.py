@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -96,9 +97,12 @@ class _Stream:
 
     def __init__(self, table: Table, path: Path) -> None:
         self.table, schema = table, schema_of(table)
-        # Dictionaries only slow down columns of floats.
-        repetitive = [field.name for field in schema if field.type != pa.float64()]
-        self.writer = pq.ParquetWriter(path, schema, use_dictionary=repetitive)
+        # Dictionaries only slow down columns of numbers.
+        whole = {field.name: "DELTA_BINARY_PACKED" for field in schema if field.type == pa.int64()}
+        texts = [field.name for field in schema if not pa.types.is_primitive(field.type)]
+        self.writer = pq.ParquetWriter(
+            path, schema, use_dictionary=texts, column_encoding=whole, write_statistics=["time", "lp"]
+        )
         self.waiting: list[Any] = []
         self.size = 0
         self.flush_at = ROW_GROUP_BYTES
@@ -117,12 +121,20 @@ class _Stream:
 
 
 class Writer:
+    """It works on one chunk, on a thread of its own, while the run makes the next."""
+
     def __init__(self, path_of: Callable[[str], Path]) -> None:
         self._path_of = path_of
         self._streams: dict[str, _Stream] = {}
         self._changes: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+        self._thread = ThreadPoolExecutor(1, "aurora records")
+        self._last: Future[None] = self._thread.submit(lambda: None)
 
     def add(self, since: float, chunk: bytes) -> None:
+        self._last.result()
+        self._last = self._thread.submit(self._add, since, chunk)
+
+    def _add(self, since: float, chunk: bytes) -> None:
         for stream in self._streams.values():
             if stream.size > stream.flush_at:
                 stream.flush(since)
@@ -143,6 +155,7 @@ class Writer:
 
     def finish(self, settings: Settings, end_time: float) -> list[str]:
         """Write what is left, and return the tables' names."""
+        self._last.result()
         for stream in self._streams.values():
             stream.flush(math.inf)
         names = self.close()
@@ -166,6 +179,7 @@ class Writer:
         return np.array(totals)[np.searchsorted(samples, np.arange(count), side="right") - 1]
 
     def close(self) -> list[str]:
+        self._thread.shutdown()
         for stream in self._streams.values():
             stream.writer.close()
         return sorted(self._streams)

@@ -443,7 +443,7 @@ class Engine:
         if not self._calendar:
             return
         kernel, self._calendar = self._kernel, 0
-        self._recorder.take()
+        self._recorder.close()
         if self._speculation:
             self._speculation.close()
         self._core.discard_events(self._at)

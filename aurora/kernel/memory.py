@@ -20,8 +20,13 @@ def address_of_bytes(data: bytes) -> int:
     return address(np.frombuffer(data, np.uint8))
 
 
+def view(buffer: Any) -> memoryview:
+    """Valid until the buffer changes."""
+    return memoryview((ctypes.c_char * buffer.size).from_address(buffer.data or 1))
+
+
 def contents(buffer: Any) -> bytes:
-    return bytes((ctypes.c_char * buffer.size).from_address(buffer.data)) if buffer.size else b""
+    return bytes(view(buffer))
 
 
 def array_of(struct: type, count: int) -> Any:

@@ -93,6 +93,10 @@ def emit(assembly: str, exports: dict[str, str]) -> Image:
         is_exported = value.name.startswith(PREFIX) and value.name.removeprefix(PREFIX) in exports
         if not (value.is_declaration or is_exported or value.name.startswith("llvm.")):
             value.linkage = "internal"
+    for function in module.functions:
+        # Some have this, and LLVM would not inline those into any that lack it.
+        if not function.is_declaration:
+            function.add_function_attribute("null_pointer_is_valid")
     machine = _target_machine()
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     passes = llvm.create_pass_builder(machine, tuning)

@@ -63,8 +63,7 @@ def new_outboxes(count: int) -> Any:
 
 def view_events(outbox: Any) -> Events:
     """An outbox's contents, valid until it changes."""
-    data = (ctypes.c_char * outbox.events.size).from_address(outbox.events.data or 1)
-    return Events(symbols.KINDS.texts, memoryview(data))
+    return Events(symbols.KINDS.texts, memory.view(outbox.events))
 
 
 class Importer:

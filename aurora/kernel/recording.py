@@ -40,7 +40,7 @@ TRACE_TABLE = Table(
 class Records(msgspec.Struct):
     """Rows by table, in the order recorded. Each starts with its time and its LP."""
 
-    words: dict[str, bytes]
+    words: dict[str, memoryview]
     rows: dict[str, list[Any]]
     # (sample, level, change in hexadecimal units of 2**-1074)
     changes: list[tuple[int, str, str]]
@@ -113,17 +113,29 @@ class Recorder:
         self._collect_changes()
         if not self._kernel.record_bytes:
             return None
-        tables = self._kernel.tables
-        words = {}
-        for number in range(tables.size // BUFFER_SIZE):
-            buffer = c_type(Buffer).from_address(tables.data + number * BUFFER_SIZE)
-            if buffer.size:
-                words[symbols.TABLES.texts[number]] = memory.contents(buffer)
+        buffers = self._buffers()
+        words = {name: memory.view(buffer) for name, buffer in buffers.items() if buffer.size}
+        data = msgspec.msgpack.encode(Records(words, self._rows, self._changes))
+        for buffer in buffers.values():
+            # Fresh pages cost more than the rows in them, so a buffer that is in good use is kept.
+            if buffer.size < buffer.capacity // 4:
                 self._core.release(ctypes.addressof(buffer))
-        records = Records(words, self._rows, self._changes)
+            buffer.size = 0
         self._rows, self._changes = defaultdict(list), []
         self._kernel.record_bytes, self.since = 0, self._kernel.event.time
-        return msgspec.msgpack.encode(records)
+        return data
+
+    def _buffers(self) -> dict[str, Any]:
+        tables = self._kernel.tables
+        places = range(tables.data, tables.data + tables.size, BUFFER_SIZE)
+        return {
+            name: c_type(Buffer).from_address(at)
+            for name, at in zip(symbols.TABLES.texts, places, strict=False)
+        }
+
+    def close(self) -> None:
+        for buffer in self._buffers().values():
+            self._core.release(ctypes.addressof(buffer))
 
     def plan(self, table: Table, shape: shapes.Shape | None) -> bytes | None:
         """How the record builtin can store every row of this shape by itself, if it can."""

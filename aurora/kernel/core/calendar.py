@@ -113,6 +113,8 @@ def append(calendar: Calendar, index: int, time: float) -> Event:
         add_chunk(calendar, index)
     bucket.count += 1
     bucket.earliest = time if time < bucket.earliest else bucket.earliest
+    # A write that misses the cache holds up all later ones.
+    prefetch(address(events_of(bucket.chunk)[used + 2]) - 1)
     return events_of(bucket.chunk)[used]
 
 
@@ -209,7 +211,7 @@ def drain(calendar: Calendar) -> Chunk:
 @native
 def occupancy(calendar: Calendar) -> float:
     """The best number of events to a bucket. Fuller ones open less often, but more events come late."""
-    return max(math.sqrt(calendar.count), 4.0)
+    return max(2.0 * math.sqrt(calendar.count), 4.0)
 
 
 @native

@@ -6,6 +6,8 @@ from aurora.kernel.layout import Pairs
 from aurora.kernel.structs import Ptr
 
 PAIR = 16
+# While it fits in the cache it is kept sparse, since each further probe is a mispredicted branch.
+CACHED_PAIRS = 1 << 14
 
 
 @native
@@ -52,7 +54,7 @@ def grow_pairs(pairs: Pairs) -> None:
 def add_pair(pairs: Pairs, first: int, second: int) -> None:
     apart()
     pairs.count += 1
-    if 2 * pairs.count > pairs.room:
+    if (8 if pairs.room < CACHED_PAIRS else 2) * pairs.count > pairs.room:
         grow_pairs(pairs)
     place(pairs, first, second)
 
