@@ -1,8 +1,5 @@
 """Awkward models beside ordinary ones, with default settings. Prints a Markdown table."""
 
-import json
-import statistics
-import subprocess
 import sys
 import time
 from typing import NamedTuple
@@ -106,36 +103,32 @@ CASES = {
     "Delays over twelve orders of magnitude": (Spread, LPS, 0.0, 1.5e7, {}),
     "One LP gets half of all events": (Hot, LPS, 1.0, 16_000, {}),
     "One LP sends to 100,000": (Herald, CROWD, 1.0, 1200, {}),
-    "1 GiB of state": (Heavy, LPS, 1.0, 60_000, {"cells": np.ones(1 << 17)}),
+    "1 GiB of state": (Heavy, LPS, 1.0, 20_000, {"cells": np.ones(1 << 17)}),
     "A record for each event": (Scribe, LPS, 1.0, 6000, {}),
     "Payloads of 16 KiB": (Porter, 64, 1.0, 20_000, {"size": 1 << 14}),
     "Payloads of 1 MiB": (Porter, 64, 1.0, 500, {"size": 1 << 20}),
 }
 
 
-def measure(name, workers):
+def measure(name):
     """Nanoseconds for each event, or for each KiB of payload, with set-up and results included."""
     cls, count, lookahead, until, fields = CASES[name]
     model = aurora.Model(lookahead)
     model.add(cls, count, **fields)
     aurora.run(model, 0.0, workers=0)  # compiles
     began_at = time.perf_counter()
-    events = aurora.run(model, until, workers=workers).events
+    events = aurora.run(model, until).events
     return 1e9 * (time.perf_counter() - began_at) / events / (fields.get("size", 1024) / 1024)
 
 
-def main(names):
-    print(
-        "| | ns per event or KiB | Against ordinary | With workers=0 | Peak MiB |\n|---|---:|---:|---:|---:|"
-    )
+def main():
+    print("| | ns per event or KiB | Against ordinary | Peak MiB |\n|---|---:|---:|---:|")
     ordinary = None
-    for name in names:
-        own, alone = ([sys.executable, __file__, json.dumps([name, workers])] for workers in (None, 0))
-        cost = statistics.median(float(subprocess.check_output(own)) for _ in range(3))
-        ordinary = cost if ordinary is None or name == "Payloads of 16 KiB" else ordinary
-        cells = f"{cost:.0f} | {cost / ordinary:.1f}x | {float(subprocess.check_output(alone)):.0f}"
-        print(f"| {name} | {cells} | {peak_memory(own):,.0f} |", flush=True)
+    for name in CASES:
+        peak, said = peak_memory([sys.executable, __file__, name])
+        ordinary = float(said) if name in ("Ordinary", "Payloads of 16 KiB") else ordinary
+        print(f"| {name} | {float(said):.0f} | {float(said) / ordinary:.1f}x | {peak:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
-    print(measure(*json.loads(sys.argv[1]))) if sys.argv[1:] else main(CASES)
+    print(measure(sys.argv[1])) if sys.argv[1:] else main()

@@ -20,8 +20,8 @@ PLAIN = {"coarse": 3000, "large": 40, "tight": 24_000}
 CIMBA = {"coarse": 4000, "large": 40, "tight": 40_000}
 SIMPY = {"coarse": 400, "large": 6, "tight": 4000}
 TARGETS = {
-    "compiled": {"coarse": 3, "large": 4, "tight": 2.2},
-    "plain": {"coarse": 2, "large": 2, "tight": 1},
+    "compiled": {"coarse": 5, "large": 10, "tight": 3.5},
+    "plain": {"coarse": 3, "large": 3, "tight": 1.5},
 }
 PEERS = {"compiled": "cimba", "plain": "SimPy"}
 
@@ -46,7 +46,7 @@ def rows(all_workers):
     yield "cimba", "cimba", CIMBA, {}
     yield "SimPy", "simpy", SIMPY, {}
     for mode, lengths in (("compiled", COMPILED), ("plain", PLAIN)):
-        for workers in (None, 0, 1, 2) if all_workers else (None,):
+        for workers in (None, 1, 2) if all_workers else (None,):
             label = mode if workers is None else f"{mode}, workers={workers}"
             yield label, "aurora", lengths, {"plain": mode == "plain", "workers": workers}
 
@@ -59,17 +59,18 @@ def command(simulator, scenario, until, options):
 
 
 def peak_memory(arguments):
-    """The highest PSS of a process and all its children together, in MiB."""
+    """The highest PSS of a process and all its children together, in MiB, and what it printed."""
     peak = 0
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
         root = psutil.Process(process.pid)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [root, *root.children(recursive=True)]
                 peak = max(peak, sum(member.memory_full_info().pss for member in family))
-            time.sleep(0.02)
+            time.sleep(0.2)
+        said = process.stdout.read()
     assert process.returncode == 0
-    return peak / 2**20
+    return peak / 2**20, said
 
 
 def start_up(workers):
@@ -92,7 +93,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scenario", choices=SCENARIOS, action="append")
-    parser.add_argument("--defaults-only", action="store_true", help="leave out workers=0, 1 and 2")
+    parser.add_argument("--defaults-only", action="store_true", help="leave out workers=1 and 2")
     given = parser.parse_args()
     scenarios = given.scenario or list(SCENARIOS)
 
@@ -128,7 +129,7 @@ def main():
     table("Default settings", scenarios, facts)
 
     if "large" in scenarios and psutil.LINUX:
-        peak = peak_memory(command("aurora", "large", COMPILED["large"], {}))
+        peak, _ = peak_memory(command("aurora", "large", COMPILED["large"], {}))
         print(f"\nPeak memory on large: {peak:.0f} MiB")
     print(f"A tiny script, warm: {start_up(0):.2f} s in-process, {start_up(2):.2f} s on two workers")
 

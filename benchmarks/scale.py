@@ -3,7 +3,6 @@
 import argparse
 import collections
 import gc
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -44,9 +43,8 @@ def big():
 
 
 def lps():
-    command = [sys.executable, __file__, "big"]
-    subprocess.run(command, check=True)
-    print(f"10 M LPs: a peak of {peak_memory(command):,.0f} MiB")
+    peak, said = peak_memory([sys.executable, __file__, "big"])
+    print(f"{said.strip()}; a peak of {peak:,.0f} MiB")
 
 
 def clients(count=50):

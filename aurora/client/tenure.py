@@ -30,8 +30,6 @@ T = TypeVar("T")
 
 # Records are uploaded in chunks of about this size, and published by the next cut.
 CHUNK_BYTES = 8 << 20
-# Hashing, encrypting and storing, as far as they take processor time from the run.
-UPLOAD_BYTES_PER_SECOND, UPLOAD_SECONDS = 300e6, 200e-6
 # A shift is slow to bring into memory, so it computes for longer once it is there.
 SHIFT_SECONDS = 2.0
 # This share of an optimistic window's new ground is run during the exchange, which then costs no time.
@@ -205,7 +203,7 @@ class Tenure:
             blob = blobs.describe(self._id, report.cut, "state", unit, data)
             report.states[unit] = yield from store(core, self._lease, blob, data)
             # The upload's wall time is mostly spent computing, so its cost is judged by its size.
-            report.seconds += UPLOAD_SECONDS + len(data) / UPLOAD_BYTES_PER_SECOND
+            report.seconds += blobs.UPLOAD_SECONDS + len(data) / blobs.UPLOAD_BYTES_PER_SECOND
 
         def upload() -> Steps[None]:
             yield from core.together((save_state(*state) for state in states), blobs.AT_ONCE)

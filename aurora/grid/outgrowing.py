@@ -9,8 +9,8 @@ from aurora.services import placement
 
 # It is judged by stretches of this long, and moves only with that long to go.
 TRIAL_SECONDS, WORTH_A_GRID_SECONDS = 0.25, 1.5
-# A large model is slow to move, by about this many times what it took to set up.
-SET_UPS_PER_MOVE = 5
+# A large model repays a move only with this many times what it took to set up still to go.
+SET_UPS_PER_MOVE = 15
 EXCHANGE_SECONDS = 250e-6
 # Records from workers are encrypted, stored and fetched, at about this pace.
 RECORD_BYTES_PER_SECOND = 150e6
@@ -30,12 +30,15 @@ class Outgrowing:
         if self._mark is None:
             self._mark, self._began_at = now, now[0]
         seconds, elapsed, events, size = (new - old for new, old in zip(now, self._mark, strict=True))
-        # Longer stretches are surer, and a run that has stayed so far can afford them.
-        if seconds < max(TRIAL_SECONDS, (now[0] - self._began_at) / 3) or not events:
+        # Longer stretches are surer, and a run that is large or has stayed so far can afford them.
+        set_up_seconds = self._began_at - self._made_at
+        if not events or seconds < max(
+            TRIAL_SECONDS, set_up_seconds * SET_UPS_PER_MOVE / 10, (now[0] - self._began_at) / 3
+        ):
             return 1
         self._mark, until = now, self._request.program.settings.until
         left = (until - now[1]) / elapsed * seconds if elapsed else math.inf
-        worth_seconds = WORTH_A_GRID_SECONDS + SET_UPS_PER_MOVE * (self._began_at - self._made_at)
+        worth_seconds = WORTH_A_GRID_SECONDS + SET_UPS_PER_MOVE * set_up_seconds
         if (left if left < math.inf else now[0] - self._began_at) < worth_seconds:
             return 1
         return self.best(seconds, elapsed, int(events), size)

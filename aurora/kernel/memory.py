@@ -10,6 +10,8 @@ from aurora.kernel.structs import c_type, size_of
 
 HEADER: np.dtype[Any] = np.dtype(c_type(Header))
 CELL: np.dtype[Any] = np.dtype(c_type(Cell))
+# ctypes would make a class for each size, which takes longer than a small exchange's copying.
+_Anything = ctypes.c_char * (1 << 48)
 
 
 def address(array: np.ndarray | None) -> int:
@@ -22,7 +24,7 @@ def address_of_bytes(data: bytes) -> int:
 
 def view(buffer: Any) -> memoryview:
     """Valid until the buffer changes."""
-    return memoryview((ctypes.c_char * buffer.size).from_address(buffer.data or 1))
+    return memoryview(_Anything.from_address(buffer.data or 1))[: buffer.size]
 
 
 def contents(buffer: Any) -> bytes:

@@ -15,6 +15,8 @@ AT_ONCE = 4
 # Long enough for a few pieces on a slow network.
 REPEAT_SECONDS = 2.0
 PATIENCE_SECONDS = 60.0
+# Hashing, encrypting and storing, as far as they take processor time from the run.
+UPLOAD_BYTES_PER_SECOND, UPLOAD_SECONDS = 300e6, 200e-6
 
 
 class Lost(GridError):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from aurora.protocol.blobs import UPLOAD_BYTES_PER_SECOND
 from aurora.protocol.core import Ask, Sleep, Steps, Task, log
 from aurora.protocol.messages import (
     SILENCE_SECONDS,
@@ -90,7 +91,8 @@ class Conductor(Run):
         self._sync, self._venture_seconds = entry.package.sync, VENTURE_SECONDS
         # Speculation may have caused a crash or a hang. Nothing runs ahead until the run has passed this.
         self._careful_until = -math.inf
-        self._cut_cost_seconds = self._past_seconds = 0.0
+        self._past_seconds, states = 0.0, entry.cut.units if entry.cut else []
+        self._cut_cost_seconds = sum(blob.size for blob in states) / UPLOAD_BYTES_PER_SECOND
         # How long an epoch has lately lasted before something was lost.
         self._calm_seconds = math.inf
         self.feeding = Feeding(self) if entry.package.feeders else None
@@ -225,6 +227,9 @@ class Conductor(Run):
             self.turn_seconds += 3 * self._past_seconds
             is_late = 3 * (epoch.pace.time - package.start) > package.until - package.start
         is_paged = len(epoch.leases) > len(epoch.rooms)
+        if epoch.cuts_wanted > epoch.cuts_committed and now - epoch.cut_due_at > placement.MEASURE_SECONDS:
+            # A slow cut would be taken for slow rounds.
+            self._placement.restart()
         if not (is_paged or is_late):
             # First, since a number of cores can be judged only when they are evenly loaded.
             if not package.is_replayed and self._balance.review(
