@@ -89,11 +89,30 @@ def table(title, scenarios, lines):
         print(f"| {label} | {' | '.join(cells)} |")
 
 
+def chart(path, scenarios, rates):
+    from matplotlib.figure import Figure
+
+    figure = Figure((9, 2.2), layout="constrained")
+    for axes, scenario in zip(
+        figure.subplots(1, len(scenarios), sharey=True, squeeze=False)[0], scenarios, strict=True
+    ):
+        names = [f"Aurora, {label}" if label in PEERS else label for label in rates]
+        colours = ["#4358d0" if label in PEERS else "#9aa3ad" for label in rates]
+        axes.bar_label(
+            axes.barh(names, [each[scenario] for each in rates.values()], color=colours), fmt=" %.1f"
+        )
+        axes.set(title=scenario, xticks=[], frame_on=False, xmargin=0.2)
+        axes.tick_params(length=0)
+    figure.supxlabel("Million events a second", fontsize="medium")
+    figure.savefig(path, dpi=110)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scenario", choices=SCENARIOS, action="append")
     parser.add_argument("--defaults-only", action="store_true", help="leave out workers=1 and 2")
+    parser.add_argument("--chart", type=Path, help="a picture to write")
     given = parser.parse_args()
     scenarios = given.scenario or list(SCENARIOS)
 
@@ -114,6 +133,10 @@ def main():
         return [f"{median(label, scenario, fact) / scale:.{digits}f}" for scenario in scenarios]
 
     table("Million events/s", scenarios, {label: cells(label, "rate", 1e6) for label in runs})
+    if given.chart:
+        labels = ("SimPy", "plain", "cimba", "compiled")
+        rates = {label: {each: median(label, each, "rate") / 1e6 for each in scenarios} for label in labels}
+        chart(given.chart, scenarios, rates)
     ratios = {
         f"{mode} / {peer}": [
             f"{median(mode, each, 'rate') / median(peer, each, 'rate'):.1f}x ({TARGETS[mode][each]}x)"

@@ -24,6 +24,22 @@ settings.register_profile("long", settings.get_profile("quick"), max_examples=50
 settings.load_profile("quick")
 
 
+# Those that take longest, mostly because they start many processes.
+LONG_SUITES = (
+    "chaos check daemons fuzzing installing mayhem namespaces one_answer pool resuming sweeps_on_grids"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help=f"also run the suites {LONG_SUITES}")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A suite that is named on the command line always runs."""
+    is_long = collection_path.stem.removeprefix("test_") in LONG_SUITES.split()
+    return (is_long and not config.getoption("long")) or None
+
+
 def pytest_configure(config):
     from aurora.kernel import native
 

@@ -27,19 +27,19 @@ class Outgrowing:
 
     def leases(self, local: LocalRun) -> int:
         now = time.monotonic(), local.engine.reached, local.events, local.record_bytes
+        self._began_at = min(self._began_at, now[0])
+        age, move_seconds = now[0] - self._began_at, SET_UPS_PER_MOVE * (self._began_at - self._made_at)
         if self._mark is None:
-            self._mark, self._began_at = now, now[0]
+            # A large model's first events are slow, as its calendar is being laid out.
+            self._mark = now if age >= move_seconds / 10 else None
+            return 1
         seconds, elapsed, events, size = (new - old for new, old in zip(now, self._mark, strict=True))
-        # Longer stretches are surer, and a run that is large or has stayed so far can afford them.
-        set_up_seconds = self._began_at - self._made_at
-        if not events or seconds < max(
-            TRIAL_SECONDS, set_up_seconds * SET_UPS_PER_MOVE / 10, (now[0] - self._began_at) / 3
-        ):
+        # Longer stretches are surer, and a run that has stayed so far can afford them.
+        if not events or seconds < max(TRIAL_SECONDS, age / 3):
             return 1
         self._mark, until = now, self._request.program.settings.until
         left = (until - now[1]) / elapsed * seconds if elapsed else math.inf
-        worth_seconds = WORTH_A_GRID_SECONDS + SET_UPS_PER_MOVE * set_up_seconds
-        if (left if left < math.inf else now[0] - self._began_at) < worth_seconds:
+        if (left if left < math.inf else age) < WORTH_A_GRID_SECONDS + move_seconds:
             return 1
         return self.best(seconds, elapsed, int(events), size)
 

@@ -181,5 +181,5 @@ def _merge(chunks: list[bytes]) -> bytes:
             rows[table] += more
         changes += records.changes
     return msgspec.msgpack.encode(
-        Records({table: b"".join(each) for table, each in words.items()}, rows, changes)
+        Records({table: memoryview(b"".join(each)) for table, each in words.items()}, rows, changes)
     )

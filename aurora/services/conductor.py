@@ -1,6 +1,6 @@
 """Takes a run of rounds from its last cut to its end, in as many epochs as that needs.
 
-An epoch is one set of leases. Whatever ends it early, be it a lost client, an overshot stop or a
+Whatever ends an epoch early, be it a lost client, an overshot stop or a
 better placement, the next one starts from the last committed cut. So a result is one history.
 """
 
@@ -8,7 +8,6 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -21,14 +20,14 @@ from aurora.protocol.messages import (
     GiveUp,
     Message,
     Ok,
-    Open,
     Pace,
     Refused,
     Steer,
 )
-from aurora.protocol.runs import Bookmark, Chunk, Cut, LeaseId, Outcome, Rota, Shard, Stats, Sync, Totals
+from aurora.protocol.runs import Bookmark, Chunk, Cut, LeaseId, Outcome, Stats, Totals
 from aurora.services import holdback, placement, storage
 from aurora.services.balance import Balance
+from aurora.services.epoch import Epoch
 from aurora.services.feeding import Feeding
 from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
@@ -50,33 +49,6 @@ VENTURE_SECONDS = SILENCE_SECONDS + 1
 
 def cut_interval(cost_seconds: float) -> float:
     return max(CUT_SECONDS, cost_seconds / CUT_SHARE)
-
-
-@dataclass(eq=False)
-class Epoch:
-    rooms: dict[Slot, int]
-    # For each lease, its core and its number of units.
-    leases: list[tuple[Slot, int]]
-    shards: list[Shard]
-    homes: list[str]
-    # Its message stores' addresses, and what it may hold in each by name.
-    message_stores: list[str]
-    message_bytes: dict[str, int]
-    barrier: float
-    sync: Sync
-    # Where it began.
-    events: int
-    reached: float
-    pace: Pace = field(default_factory=Pace)
-    began_at: float = math.inf
-    moved_at: float = math.inf
-    cuts_wanted: int = 0
-    cuts_complete: int = 0
-    cuts_committed: int = 0
-    cut_due_at: float = math.inf
-    is_ending: bool = False
-    saved: dict[int, dict[int, CutSaved]] = field(default_factory=dict)
-    credited: dict[int, Totals] = field(default_factory=dict)
 
 
 class Conductor(Run):
@@ -226,11 +198,10 @@ class Conductor(Run):
             # A move repeats all the work so far, which a turn must outweigh and the rest of the run repay.
             self.turn_seconds += 3 * self._past_seconds
             is_late = 3 * (epoch.pace.time - package.start) > package.until - package.start
-        is_paged = len(epoch.leases) > len(epoch.rooms)
         if epoch.cuts_wanted > epoch.cuts_committed and now - epoch.cut_due_at > placement.MEASURE_SECONDS:
             # A slow cut would be taken for slow rounds.
             self._placement.restart()
-        if not (is_paged or is_late):
+        if not (epoch.is_paged or is_late):
             # First, since a number of cores can be judged only when they are evenly loaded.
             if not package.is_replayed and self._balance.review(
                 epoch.pace, epoch.leases, epoch.rooms, package.until, move_seconds
@@ -240,13 +211,10 @@ class Conductor(Run):
                 epoch.pace, len(epoch.rooms), self.fair_share, now, move_seconds
             ):
                 self.term.reshare()
-        needed = Counter[Slot]()
-        for slot, count in epoch.leases:
-            needed[slot] = max(needed[slot], count)
         # What is wanted back goes at once. More is taken only now and then, as clients may come in droves.
-        if any(self.rooms.get(slot, 0) < count for slot, count in needed.items()):
+        if any(self.rooms.get(slot, 0) < count for slot, count in epoch.leases):
             return True
-        has_more = len(self.rooms) > len(epoch.rooms) or (is_paged and self.rooms != epoch.rooms)
+        has_more = len(self.rooms) > len(epoch.rooms) or (epoch.is_paged and self.rooms != epoch.rooms)
         is_free = all(self.can_take(slot, 0) for slot in self.rooms)
         return has_more and is_free and not is_late and now - epoch.began_at > 2 * move_seconds
 
@@ -291,7 +259,7 @@ class Conductor(Run):
 
     def _open(self, epoch: Epoch) -> Steps[bool]:
         """Whether the message stores have taken the epoch on."""
-        entry, package, cut, count = self.entry, self.entry.package, self.entry.cut, len(epoch.leases)
+        entry, cut = self.entry, self.entry.cut
         self.epoch, epoch.moved_at = epoch, self.term.core.now
         self.term.message_bytes.update(epoch.message_bytes)
         self.next_epoch()
@@ -301,36 +269,14 @@ class Conductor(Run):
         self.chronicler.note(f"Running on {cores:,} core(s), from time {epoch.reached:g}")
         self._placement.restart()
         self._balance.restart()
-        holders = [number for number, (_, units) in enumerate(epoch.leases) for _ in range(units)]
-        links = placement.links_between(package, holders)
-        plan = (
-            entry.run,
-            entry.epoch,
-            count,
-            package.lookahead,
-            links,
-            package.until,
-            epoch.barrier,
-            epoch.sync,
-        )
-        plans = [Open(name, *plan) for name in epoch.message_bytes]
+        plans = epoch.plans(entry)
         plans[0].bookmark = ((cut and cut.bookmark) or Bookmark()) if self.feeding else None
         answers = yield from self._ask_stores(epoch, plans)
         if not all(isinstance(answer, Ok) for answer in answers):
             return False
 
-        piece_bytes, firsts = storage.piece_bytes(count, epoch.message_bytes), dict[Slot, int]()
-        rotas = {
-            slot: Rota(holders, 0, cut.reached if cut else None, {}, epoch.message_stores, piece_bytes)
-            for slot in epoch.rooms
-        }
-        for number, (slot, _) in enumerate(epoch.leases):
-            firsts.setdefault(slot, number)
-            rotas[slot].shifts += 1
-        for unit, blob in enumerate(cut.units if cut else ()):
-            rotas[epoch.leases[holders[unit]][0]].states[unit] = blob
-        for slot, first in firsts.items():
-            self.lease(slot, first, epoch.shards, rotas[slot])
+        for slot, first, rota in epoch.rotas(cut):
+            self.lease(slot, first, epoch.shards, rota)
         return True
 
     def _schedule_cut(self, epoch: Epoch) -> None:
