@@ -89,13 +89,13 @@ def distant():
 
 @contextlib.contextmanager
 def throttled(client):
-    """Its workers run for 1 ms in every 4."""
+    """Its workers run for about a quarter of the time. A short sleep overshoots."""
     is_over = threading.Event()
 
     def throttle():
         while not is_over.is_set():
             workers = psutil.Process(client.pid).children()
-            for signal, seconds in (("suspend", 0.003), ("resume", 0.001)) * 50:
+            for signal, seconds in (("suspend", 0.0046), ("resume", 0.001)) * 50:
                 for worker in workers:
                     with contextlib.suppress(psutil.Error):
                         getattr(worker, signal)()

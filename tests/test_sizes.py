@@ -115,7 +115,8 @@ def eager(monkeypatch):
 
 def test_a_run_stays_in_this_process_unless_its_windows_are_heavy_and_its_records_few():
     best = Outgrowing(check(town(), sync="conservative"), 2).best
-    assert [best(1.0, 1.0, 1000, 0), best(1.0, 1e6, 10**7, 0), best(1.0, 1.0, 1000, 2e8)] == [2, 1, 1]
+    assert best(1.0, 1.0, 1000, 0, 0) == 2
+    assert best(1.0, 1e6, 10**7, 0, 0) == best(1.0, 1.0, 1000, 2e8, 0) == best(1.0, 1.0, 1000, 0, 0.5) == 1
 
 
 def test_a_run_moves_after_checkpoints_of_its_own(eager, monkeypatch, tmp_path):

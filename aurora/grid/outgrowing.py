@@ -9,9 +9,11 @@ from aurora.services import placement
 
 # It is judged by stretches of this long, and moves only with that long to go.
 TRIAL_SECONDS, WORTH_A_GRID_SECONDS = 0.25, 1.5
-# A large model repays a move only with this many times what it took to set up still to go.
-SET_UPS_PER_MOVE = 15
+# A large model is slow to move, by about this many times what it took to set up.
+SET_UPS_PER_MOVE = 10
 EXCHANGE_SECONDS = 250e-6
+# For each event, if about one in eight goes to another lease.
+POSTING_SECONDS = 40e-9
 # Records from workers are encrypted, stored and fetched, at about this pace.
 RECORD_BYTES_PER_SECOND = 150e6
 
@@ -39,15 +41,16 @@ class Outgrowing:
             return 1
         self._mark, until = now, self._request.program.settings.until
         left = (until - now[1]) / elapsed * seconds if elapsed else math.inf
-        if (left if left < math.inf else age) < WORTH_A_GRID_SECONDS + move_seconds:
+        if (left := left if left < math.inf else age) < WORTH_A_GRID_SECONDS:
             return 1
-        return self.best(seconds, elapsed, int(events), size)
+        return self.best(seconds, elapsed, int(events), size, move_seconds / max(left, 1e-9))
 
-    def best(self, seconds: float, elapsed: float, events: int, record_bytes: float) -> int:
+    def best(self, seconds: float, elapsed: float, events: int, record_bytes: float, moving: float) -> int:
+        """`moving` is what a move costs, as a share of the time that is left."""
         request, windows = self._request, placement.windows(elapsed, self._request.program.lookahead, events)
         sample = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS)
         if request.sync != "conservative":
             sample = sample.with_optimism(events, request.program.size, request.saving_seconds)
         leases = sample.best(self._cores)
-        storing = record_bytes / RECORD_BYTES_PER_SECOND
-        return leases if (sample.predict(leases) + storing) * placement.WORTHWHILE < seconds else 1
+        extra = events * POSTING_SECONDS / leases + record_bytes / RECORD_BYTES_PER_SECOND + moving * seconds
+        return leases if (sample.predict(leases) + extra) * placement.WORTHWHILE < seconds else 1
