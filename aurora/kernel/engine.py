@@ -447,7 +447,7 @@ class Engine:
         if self._speculation:
             self._speculation.close()
         self._core.discard_events(self._at)
-        buffers = (kernel.cells, kernel.sums, kernel.tables, kernel.packed)
+        buffers = (kernel.cells, kernel.hints, kernel.sums, kernel.tables, kernel.packed)
         for buffer in (*buffers, *(box.events for box in self._outboxes)):
             self._core.release(ctypes.addressof(buffer))
         while self._populations:

@@ -154,6 +154,10 @@ class Calendar(Struct):
     cursor: Event
     end: Event
     late: Annotated[Buffer, INLINE]
+    # New events wait in the tray, up to `vacancy`, unless they are within `soon` ticks of the origin.
+    tray: Event
+    vacancy: Event
+    soon: float
     origin: float
     ticks_per_time: float
     opened: int
@@ -227,6 +231,13 @@ class Pairs(Struct):
     data: int
     room: int
     count: int
+
+
+class Recent(Struct):
+    """Bit i is set if the LP's send with the count `newest - i` is to itself, and still to run."""
+
+    newest: int
+    bits: int
 
 
 class Deed(Struct):
@@ -345,8 +356,9 @@ class Kernel(Struct):
     calendar: Annotated[Calendar, INLINE]
     links: Annotated[Links, INLINE]
     outboxes: Outbox
-    # The sends to self that are still to run; kept from the first cancel on, so others pay nothing.
-    pending: Annotated[Pairs, INLINE]
+    # The sends to self that are still to run; null until the first cancel, so others pay nothing.
+    recent: Recent
+    older: Annotated[Pairs, INLINE]
     cancelled: int
     review_at: int
     reviewed: int
@@ -354,6 +366,8 @@ class Kernel(Struct):
     stop: float
     warmup: float
     cells: Annotated[Buffer, INLINE]
+    # Cells' numbers, by a hash of their LP and name, and right unless two have collided.
+    hints: Annotated[Buffer, INLINE]
     sampling: int
     sums: Annotated[Buffer, INLINE]
     tables: Annotated[Buffer, INLINE]
@@ -436,6 +450,7 @@ DEED_SIZE = size_of(Deed)
 PAGE_SIZE = size_of(Page)
 EVENT_SIZE = size_of(Event)
 HEADER_SIZE = size_of(Header)
+RECENT_SIZE = size_of(Recent)
 RING_SIZE = size_of(Ring)
 # Aligned as malloc would.
 STATE_OFFSET = (HEADER_SIZE + size_of(Agenda) + 15) & -16

@@ -4,14 +4,15 @@ Time is divided into ticks, each a bucket of unsorted events that is sorted when
 The ticks that share their high bits with `base` lie in a ring. A later tick waits in the far
 bucket for the highest bit in which it differs from `base`, as in a radix heap. An event whose
 tick is already open goes into a small heap, `late`.
+
+Sends collect in a tray, and are filed together. The processor then overlaps their cache misses.
 """
 
 import math
 
-from aurora.kernel.core.language import address, export, inline, native, pointer_to
+from aurora.kernel.core.language import address, apart, export, inline, native, pointer_to, seldom
 from aurora.kernel.core.machine import (
     INFINITY,
-    apart,
     as_event,
     as_words,
     bit_length,
@@ -23,7 +24,6 @@ from aurora.kernel.core.machine import (
     prefetch,
     release,
     resize,
-    seldom,
     trailing_zeros,
 )
 from aurora.kernel.core.order import before, heap_pop, heap_push, sort_scratch
@@ -34,7 +34,7 @@ RING = 1 << 14
 BUCKETS = RING + 64
 # Every time too far off to number shares this tick. Reaching it starts a new numbering.
 LAST_TICK = 1 << 61
-CHUNK_EVENTS = 32
+CHUNK_EVENTS, TRAY_EVENTS = 32, 64
 CHUNK_HEADER, BUCKET_SIZE = size_of(Chunk), size_of(Bucket)
 CHUNK_SIZE = CHUNK_HEADER + CHUNK_EVENTS * EVENT_SIZE
 
@@ -53,6 +53,7 @@ def open_calendar(calendar: Calendar) -> None:
         bucket.chunk, bucket.count, bucket.earliest = as_chunk(0), 0, INFINITY
     calendar.occupied = as_words(memset(resize(0, BUCKETS // 8), 0, BUCKETS // 8))
     calendar.origin, calendar.ticks_per_time, calendar.opened = -INFINITY, 1.0, -1
+    calendar.tray = calendar.vacancy = as_event(resize(0, TRAY_EVENTS * EVENT_SIZE))
 
 
 @native
@@ -60,9 +61,8 @@ def events_of(chunk: Chunk) -> Event:
     return as_event(address(chunk) + CHUNK_HEADER)
 
 
-@native
+@seldom
 def add_slab(calendar: Calendar) -> None:
-    seldom()
     size = calendar.slab_size = min(max(2 * calendar.slab_size, 32 * CHUNK_SIZE), LARGEST_SLAB)
     slab = resize(0, size)
     if size > LARGEST_SLAB // 4:
@@ -96,9 +96,8 @@ def tick_of(calendar: Calendar, time: float) -> int:
     return int(ticks) if 0.0 <= ticks < LAST_TICK else -1 if ticks < 0.0 else LAST_TICK
 
 
-@native
+@apart
 def add_chunk(calendar: Calendar, index: int) -> None:
-    apart()
     bucket = calendar.buckets[index]
     bucket.chunk = new_chunk(calendar, bucket.chunk)
     calendar.occupied[index >> 6] |= 1 << (index & 63)
@@ -119,24 +118,31 @@ def append(calendar: Calendar, index: int, time: float) -> Event:
 
 
 @inline
-def room_for(calendar: Calendar, time: float) -> Event:
-    """Where to write an event for that time, or null if it must go through `insert`."""
-    tick = tick_of(calendar, time)
-    if tick <= calendar.opened:
-        return as_event(0)
+def insert(calendar: Calendar, event: Event) -> None:
+    tick = tick_of(calendar, event.time)
     distance = tick ^ calendar.base
     calendar.count += 1
-    return append(calendar, tick & (RING - 1) if distance < RING else RING + bit_length(distance), time)
-
-
-@native
-def insert(calendar: Calendar, event: Event) -> None:
-    room = room_for(calendar, event.time)
-    if address(room):
-        room[0] = event
-    else:
-        calendar.count += 1
+    if tick <= calendar.opened:
         heap_push(calendar.late, event)
+    else:
+        index = tick & (RING - 1) if distance < RING else RING + bit_length(distance)
+        append(calendar, index, event.time)[0] = event
+
+
+@apart
+def empty_tray(calendar: Calendar) -> None:
+    for at in range(address(calendar.tray), address(calendar.vacancy), EVENT_SIZE):
+        insert(calendar, as_event(at))
+    calendar.vacancy = calendar.tray
+
+
+@inline
+def accept(calendar: Calendar, time: float) -> None:
+    """Take the event that has been written at `vacancy`."""
+    calendar.vacancy = calendar.vacancy[1]
+    is_full = address(calendar.vacancy) == address(calendar.tray[TRAY_EVENTS])
+    if is_full or not (time - calendar.origin) * calendar.ticks_per_time > calendar.soon:
+        empty_tray(calendar)
 
 
 @native
@@ -173,10 +179,9 @@ def insert_all(calendar: Calendar, chunk: Chunk) -> None:
         chunk = recycle(calendar, chunk)
 
 
-@native
+@apart
 def gather_open(calendar: Calendar) -> None:
     """Move the events of the run and of the late heap to the scratch."""
-    apart()
     size = address(calendar.end) - address(calendar.cursor)
     memcpy(extend(calendar.scratch, size), address(calendar.cursor), size)
     memcpy(extend(calendar.scratch, calendar.late.size), calendar.late.data, calendar.late.size)
@@ -186,6 +191,7 @@ def gather_open(calendar: Calendar) -> None:
 @native
 def drain(calendar: Calendar) -> Chunk:
     """Empty the calendar, and return all its events, in no order."""
+    empty_tray(calendar)
     everything = as_chunk(0)
     index = first_bucket(calendar)
     while index >= 0:
@@ -214,12 +220,11 @@ def occupancy(calendar: Calendar) -> float:
     return max(2.0 * math.sqrt(calendar.count), 4.0)
 
 
-@native
+@apart
 def renumber(calendar: Calendar, origin: float, ticks_per_time: float) -> None:
-    apart()
     everything = drain(calendar)
     calendar.origin, calendar.ticks_per_time = origin, min(max(ticks_per_time, 1e-300), 1e300)
-    calendar.base, calendar.opened = 0, -1
+    calendar.base, calendar.opened, calendar.soon = 0, -1, 0.0
     insert_all(calendar, everything)
 
 
@@ -236,13 +241,13 @@ def guess_ticks_per_time(calendar: Calendar, bucket: Bucket) -> float:
     return 0.5 * bucket.count / occupancy(calendar) / math.exp(logs / count) if count else 1.0
 
 
-@native
+@apart
 def open_next(calendar: Calendar, limit: float) -> None:
     """Make the earliest bucket the run, unless all of it is later than `limit`.
 
     Opening buckets ahead of need would send every input from other leases to the late heap.
     """
-    apart()
+    empty_tray(calendar)
     while True:
         index = first_bucket(calendar)
         if index < 0:
@@ -254,7 +259,7 @@ def open_next(calendar: Calendar, limit: float) -> None:
         if tick == LAST_TICK:
             renumber(calendar, bucket.earliest, guess_ticks_per_time(calendar, bucket))
         elif index >= RING:
-            calendar.base, calendar.opened = tick, tick - 1
+            calendar.base, calendar.opened, calendar.soon = tick, tick - 1, tick
             insert_all(calendar, detach(calendar, index))
         else:
             count = bucket.count
@@ -268,7 +273,7 @@ def open_next(calendar: Calendar, limit: float) -> None:
                 place = place[chunk.count]
                 chunk = recycle(calendar, chunk)
             calendar.count += count
-            calendar.opened = tick
+            calendar.opened, calendar.soon = tick, tick + 1
             sort_scratch(calendar)
             return
 
@@ -325,6 +330,7 @@ def close_calendar(calendar: Calendar) -> None:
         slab = calendar.slab
         calendar.slab = as_words(slab)[0]
         free(slab)
+    free(address(calendar.tray))
     free(address(calendar.buckets))
     free(address(calendar.occupied))
     release(calendar.bins)

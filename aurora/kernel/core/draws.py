@@ -10,16 +10,16 @@ from decimal import Context, Decimal, localcontext
 import numpy as np
 
 from aurora.kernel.core.elementary import exp, log
-from aurora.kernel.core.language import export, inline, native
+from aurora.kernel.core.language import export, inline, native, seldom
 from aurora.kernel.core.machine import (
     INFINITY,
     below,
+    bits_of,
     minus,
     mix,
     plus,
     remainder,
     rotate,
-    seldom,
     shift_down,
     times,
     times_high,
@@ -69,15 +69,20 @@ def fraction(bits: int) -> float:
     return shift_down(bits, 11) * 2.0**-53
 
 
+@inline
+def is_scale(x: float) -> bool:
+    """Whether 0 <= x < infinity, which LLVM would test in five times the instructions."""
+    return below(bits_of(x + 0.0), bits_of(INFINITY))
+
+
 @export
 def random(kernel: Kernel) -> float:
     return fraction(next_bits(kernel.lp))
 
 
-@native
+@seldom
 def exponential_edge(kernel: Kernel, layer: int, x: float) -> float:
     """For a point that may lie outside the curve: the draw, or -1 to try again."""
-    seldom()
     if layer == 0:
         return float(EXPONENTIAL_WIDTH[1]) - log(1.0 - random(kernel))
     floor, ceiling = EXPONENTIAL_HEIGHT[layer], EXPONENTIAL_HEIGHT[layer + 1]
@@ -153,14 +158,14 @@ def uniform(kernel: Kernel, low: float, high: float) -> float:
 
 @export
 def exponential(kernel: Kernel, scale: float) -> float:
-    if not 0.0 <= scale < INFINITY:
+    if not is_scale(scale):
         return broken(kernel, Rule.BAD_SCALE, 0, scale, 0.0)
     return scale * unit_exponential(kernel)
 
 
 @export
 def normal(kernel: Kernel, loc: float, scale: float) -> float:
-    if not 0.0 <= scale < INFINITY:
+    if not is_scale(scale):
         return broken(kernel, Rule.BAD_SCALE, 0, scale, 0.0)
     if not math.isfinite(loc):
         return broken(kernel, Rule.NOT_FINITE, 0, loc, 0.0)

@@ -3,10 +3,10 @@
 An entry is a word that gives its type and its size, and then that many bytes.
 """
 
-from aurora.kernel.core.language import native
-from aurora.kernel.core.machine import apart, as_event, as_words, bits_of, extend
+from aurora.kernel.core.language import apart, native
+from aurora.kernel.core.machine import as_event, as_words, bits_of, extend
 from aurora.kernel.core.pending import gist
-from aurora.kernel.layout import EVENT_SIZE, REPLAYING, SPILLED, Kernel
+from aurora.kernel.layout import EVENT_SIZE, REPLAYING, SPILLED, Event, Kernel
 
 SENT, CANCELLED, TALLIED, LEVELLED, RECORDED = range(5)
 
@@ -19,16 +19,14 @@ def note(kernel: Kernel, what: int, size: int) -> int:
     return at + 8
 
 
-@native
-def note_send(kernel: Kernel, time: float, rank: int, to: int, serial: int, first: int, second: int) -> bool:
+@apart
+def note_send(kernel: Kernel, event: Event) -> bool:
     """Keep a stub by which to retract it. False in a replay, as it has been sent already."""
-    apart()
     stub = as_event(note(kernel, SENT, EVENT_SIZE))
-    stub.time, stub.rank, stub.sender, stub.target = time, rank, kernel.event.target, to
-    stub.serial, stub.first, stub.second = serial, first, second
-    stub.first = gist(kernel, stub)
-    if serial & SPILLED:
-        kernel.log.outside += second
+    stub[0] = event
+    stub.first = gist(kernel, event)
+    if event.serial & SPILLED:
+        kernel.log.outside += event.second
     return kernel.mode != REPLAYING
 
 
@@ -47,9 +45,8 @@ def earlier_outcome(kernel: Kernel) -> int:
     return as_words(log.notes.data + at)[2] & 1 if at + 24 <= log.replay_end else 0
 
 
-@native
+@apart
 def note_value(kernel: Kernel, what: int, name: int, value: float) -> int:
-    apart()
     entry = as_words(note(kernel, what, 16))
     entry[0], entry[1] = name, bits_of(value)
     return 0

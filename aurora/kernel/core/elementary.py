@@ -2,8 +2,8 @@
 
 import math
 
-from aurora.kernel.core.language import native
-from aurora.kernel.core.machine import INFINITY, apart, bits_of, from_bits
+from aurora.kernel.core.language import apart
+from aurora.kernel.core.machine import INFINITY, bits_of, from_bits
 
 # ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
 LN2_HIGH = 0.693145751953125
@@ -12,10 +12,9 @@ ODD_RECIPROCALS = tuple(1 / n for n in range(23, 1, -2))
 INVERSE_FACTORIALS = tuple(1 / math.factorial(n) for n in range(14, 1, -1))
 
 
-@native
+@apart
 def log(x: float) -> float:
     """For a normal x > 0, as exponent * ln 2 + 2 atanh((m - 1) / (m + 1))."""
-    apart()
     exponent = (bits_of(x) >> 52) - 1023
     mantissa = from_bits(bits_of(x) - (exponent << 52))
     if mantissa > 1.4142135623730951:
@@ -27,9 +26,8 @@ def log(x: float) -> float:
     return exponent * LN2_HIGH + (2.0 * s + (2.0 * s * series + exponent * LN2_LOW))
 
 
-@native
+@apart
 def exp(x: float) -> float:
-    apart()
     if not -746.0 < x < 710.0:
         return INFINITY if x > 0.0 else 0.0
     exponent = math.floor(x * 1.4426950408889634 + 0.5)

@@ -78,9 +78,75 @@ def export(function: F) -> F:
     return dispatcher
 
 
+def define(context: Any, module: Any, name: str, compiled: Any, *fixed: Any) -> Any:
+    """A C function that calls a compiled one, with any last arguments fixed. Bool and None become words."""
+    signature = compiled.signature
+    given = signature.args[: len(signature.args) - len(fixed)]
+    result = (
+        I64
+        if signature.return_type in (types.none, types.boolean)
+        else context.get_value_type(signature.return_type)
+    )
+    function = ir.Function(module, ir.FunctionType(result, [*map(context.get_value_type, given)]), name)
+    builder, callee = (
+        ir.IRBuilder(function.append_basic_block()),
+        context.declare_function(module, compiled.fndesc),
+    )
+    _, value = context.call_conv.call_function(
+        builder, callee, signature.return_type, signature.args, [*function.args, *fixed]
+    )
+    if signature.return_type is types.none:
+        value = I64(0)
+    builder.ret(value if value.type == result else builder.zext(value, I64))
+    return function
+
+
+def _called(function: F, *attributes: str) -> F:
+    """Numba returns results through the caller's stack, which costs even the paths that make no call."""
+    dispatcher, signature = typing.cast(Any, inline(function)), signature_of(function)
+    name = f"{function.__module__}.{function.__name__}"
+    _declare(function)
+
+    @lower_builtin(function, *signature.args)
+    def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if name not in builder.module.globals:
+            compiled = dispatcher.overloads[signature.args]
+            context.add_linking_libs([compiled.library])
+            door = define(context, builder.module, name, compiled)
+            door.linkage = "linkonce_odr"
+            for attribute in attributes:
+                door.attributes.add(attribute)
+        value = builder.call(builder.module.globals[name], arguments)
+        if signature.return_type == types.boolean:
+            return cgutils.is_not_null(builder, value)
+        return context.get_dummy_value() if signature.return_type is types.none else value
+
+    return function
+
+
+def apart(function: F) -> F:
+    """As `native`, but kept out of its callers, whose common case it would slow."""
+    return _called(function, "noinline")
+
+
+def seldom(function: F) -> F:
+    """As `apart`, for a function that is hardly ever called."""
+    return _called(function, "noinline", "cold")
+
+
 def extern(function: F) -> F:
     """Declare a C function."""
     return typing.cast(F, types.ExternalFunction(function.__name__, signature_of(function)))
+
+
+def _declare(function: Callable[..., Any]) -> None:
+    signature = signature_of(function)
+
+    def typer(*arguments: Any) -> Any:
+        return signature
+
+    typer.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    type_callable(function)(lambda context: typer)
 
 
 def instruction(emit: Callable[..., Any]) -> Callable[[F], F]:
@@ -88,12 +154,7 @@ def instruction(emit: Callable[..., Any]) -> Callable[[F], F]:
 
     def declare(function: F) -> F:
         signature = signature_of(function)
-
-        def typer(*arguments: Any) -> Any:
-            return signature
-
-        typer.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
-        type_callable(function)(lambda context: typer)
+        _declare(function)
 
         @lower_builtin(function, *signature.args)
         def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:

@@ -6,7 +6,17 @@ from typing import Any
 
 from llvmlite import ir
 
-from aurora.kernel.core.language import ADDRESS, I64, call, export, extern, instruction, native, pointer_to
+from aurora.kernel.core.language import (
+    ADDRESS,
+    I64,
+    call,
+    export,
+    extern,
+    instruction,
+    native,
+    pointer_to,
+    seldom,
+)
 from aurora.kernel.layout import Buffer, Event, Header
 from aurora.kernel.structs import I32, Ptr
 
@@ -62,21 +72,6 @@ def _call_pointer(builder: Any, function: Any, *arguments: Any) -> Any:
     return builder.call(builder.inttoptr(function, prototype.as_pointer()), arguments)
 
 
-def _mark_cold(builder: Any) -> None:
-    builder.function.attributes.add("cold")
-    builder.function.attributes.add("noinline")
-
-
-@instruction(_mark_cold)
-def seldom() -> None:
-    """Keeps the function that calls it out of its callers, whose common case it would slow."""
-
-
-@instruction(lambda builder: builder.function.attributes.add("noinline"))
-def apart() -> None:
-    """As `seldom`, for a function that has much to do when it is called."""
-
-
 @instruction(_times_high)
 def times_high(a: int, b: int) -> int: ...
 @instruction(_prefetch)
@@ -123,9 +118,8 @@ def resize(old: int, size: int) -> int:
     return data
 
 
-@native
+@seldom
 def grow(buffer: Buffer, size: int) -> None:
-    seldom()
     buffer.capacity = max(size, 2 * buffer.capacity, 256)
     buffer.data = resize(buffer.data, buffer.capacity)
 

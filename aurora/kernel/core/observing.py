@@ -3,12 +3,14 @@
 import math
 
 from aurora.kernel.core.effects import LEVELLED, RECORDED, TALLIED, note, note_value
-from aurora.kernel.core.language import export, native, pointer_to
+from aurora.kernel.core.language import apart, export, inline, native, pointer_to
 from aurora.kernel.core.machine import (
     INFINITY,
     as_floats,
     as_header,
+    as_ints,
     as_words,
+    bit_length,
     bits_of,
     extend,
     from_bits,
@@ -18,7 +20,7 @@ from aurora.kernel.core.machine import (
 )
 from aurora.kernel.core.rules import broken
 from aurora.kernel.layout import BUFFER_SIZE, CELL_SIZE, LIMBS, MUTED, Buffer, Cell, Kernel, Rule
-from aurora.kernel.structs import Ptr
+from aurora.kernel.structs import I32, Ptr
 
 as_buffer = pointer_to(Buffer)
 as_cell = pointer_to(Cell)
@@ -57,15 +59,15 @@ def record(kernel: Kernel, table: int, words: Ptr[int], is_float: Ptr[int], coun
     return 0
 
 
-@native
-def cell_of(kernel: Kernel, lp: int, name: int) -> Cell:
-    """An LP's statistic of that name, made if it is new."""
+@apart
+def find_cell(kernel: Kernel, lp: int, name: int) -> int:
+    """The number of an LP's statistic of that name, made if it is new."""
     header = as_header(kernel.where[lp])
     cell, number, path = as_cell(0), header.cells, 2 * name
     while number:
         cell, path = as_cell(kernel.cells.data)[number - 1], path >> 1
         if cell.name == name:
-            return cell
+            return number
         number = cell.right if path & 1 else cell.left
     number = kernel.cells.size // CELL_SIZE + 1
     if header.cells == 0:
@@ -76,7 +78,26 @@ def cell_of(kernel: Kernel, lp: int, name: int) -> Cell:
         cell.left = number
     cell = as_cell(slot(kernel.cells, number - 1, CELL_SIZE))
     cell.name, cell.lp, cell.low, cell.high = name, lp, INFINITY, -INFINITY
-    return cell
+    # A power of two of them, and at least twice as many as there are cells.
+    slot(kernel.hints, (2 << bit_length(number)) - 1, 4)
+    return number
+
+
+@inline
+def hint_of(kernel: Kernel, lp: int, name: int) -> Ptr[I32]:
+    return as_ints(kernel.hints.data + (4 * (name * kernel.size + lp) & kernel.hints.size - 1))
+
+
+@inline
+def cell_of(kernel: Kernel, lp: int, name: int) -> Cell:
+    number = hint_of(kernel, lp, name)[0] if kernel.hints.size else 0
+    if number:
+        cell = as_cell(kernel.cells.data)[number - 1]
+        if cell.name == name and cell.lp == lp:
+            return cell
+    number = find_cell(kernel, lp, name)
+    hint_of(kernel, lp, name)[0] = number
+    return as_cell(kernel.cells.data)[number - 1]
 
 
 @export

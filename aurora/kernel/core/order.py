@@ -1,8 +1,7 @@
 """The order of events: comparing, sorting and a heap."""
 
-from aurora.kernel.core.language import address, native
+from aurora.kernel.core.language import address, apart, native
 from aurora.kernel.core.machine import (
-    apart,
     as_event,
     as_ints,
     as_words,
@@ -78,13 +77,12 @@ def distribute(calendar: Calendar, start: int, count: int) -> None:
         target[place] = source[i]
 
 
-@native
+@apart
 def sort_scratch(calendar: Calendar) -> None:
     """Make the scratch's events the run, in order.
 
     Each distribution settles at least five bits of the key, so the cost is linear whatever the times.
     """
-    apart()
     count = calendar.scratch.size // EVENT_SIZE
     run = as_event(reserve(calendar.run, calendar.scratch.size))
     scratch = as_event(calendar.scratch.data)
@@ -108,9 +106,8 @@ def sort_scratch(calendar: Calendar) -> None:
     calendar.cursor, calendar.end = run, run[count]
 
 
-@native
+@apart
 def heap_push(heap: Buffer, event: Event) -> None:
-    apart()
     i = heap.size // EVENT_SIZE
     extend(heap, EVENT_SIZE)
     events = as_event(heap.data)
@@ -120,9 +117,8 @@ def heap_push(heap: Buffer, event: Event) -> None:
     events[i] = event
 
 
-@native
+@apart
 def heap_pop(heap: Buffer) -> None:
-    apart()
     heap.size -= EVENT_SIZE
     count = heap.size // EVENT_SIZE
     events = as_event(heap.data)

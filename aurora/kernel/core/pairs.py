@@ -1,7 +1,7 @@
 """A bag of pairs of words, in open addressing. The first of a pair is never 0, which means empty."""
 
-from aurora.kernel.core.language import native
-from aurora.kernel.core.machine import apart, as_words, free, memset, mix, resize
+from aurora.kernel.core.language import apart, native
+from aurora.kernel.core.machine import as_words, free, memset, mix, resize
 from aurora.kernel.layout import Pairs
 from aurora.kernel.structs import Ptr
 
@@ -31,6 +31,11 @@ def find(pairs: Pairs, first: int, second: int) -> int:
         index = (index + 1) & (pairs.room - 1)
 
 
+@apart
+def has_pair(pairs: Pairs, first: int, second: int) -> bool:
+    return pair_at(pairs, find(pairs, first, second))[0] != 0
+
+
 @native
 def place(pairs: Pairs, first: int, second: int) -> None:
     index = home(pairs, first, second)
@@ -50,19 +55,17 @@ def grow_pairs(pairs: Pairs) -> None:
     free(old)
 
 
-@native
+@apart
 def add_pair(pairs: Pairs, first: int, second: int) -> None:
-    apart()
     pairs.count += 1
     if (8 if pairs.room < CACHED_PAIRS else 2) * pairs.count > pairs.room:
         grow_pairs(pairs)
     place(pairs, first, second)
 
 
-@native
+@apart
 def remove_pair(pairs: Pairs, first: int, second: int) -> bool:
     """Remove a pair if it is there, and close the gap in its run of probes."""
-    apart()
     gap = index = find(pairs, first, second)
     if pair_at(pairs, gap)[0] == 0:
         return False

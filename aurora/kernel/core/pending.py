@@ -1,31 +1,81 @@
 """Events that stay in the calendar but must not run: those cancelled, and those retracted.
 
-A cancelled event is known by its absence from the sends to self that are still to run. A retracted
+A cancelled event is known by its absence from the sends to self that are still to run: a word of
+bits for each LP's latest sends, and a table for the few that outlast those. A retracted
 one is known by its contents, since its sender may have used its key again for another.
 """
 
-from aurora.kernel.core.language import address, native
-from aurora.kernel.core.machine import apart, as_words, bits_of, memcpy, mix
-from aurora.kernel.core.pairs import add_pair, find, pair_at, remove_pair
-from aurora.kernel.layout import COUNT_SHIFT, SPILLED, Event, Kernel
+from aurora.kernel.core.language import address, apart, inline, native, pointer_to, seldom
+from aurora.kernel.core.machine import (
+    as_words,
+    below,
+    bit_length,
+    bits_of,
+    memcpy,
+    memset,
+    mix,
+    resize,
+    rotate,
+)
+from aurora.kernel.core.pairs import add_pair, grow_pairs, has_pair, remove_pair
+from aurora.kernel.layout import COUNT_SHIFT, RECENT_SIZE, SPILLED, Event, Kernel, Recent
+
+as_recent = pointer_to(Recent)
 
 
-@native
+@seldom
+def begin_tracking(kernel: Kernel) -> None:
+    size = kernel.size * RECENT_SIZE
+    kernel.recent = as_recent(memset(resize(0, size), 0, size))
+    grow_pairs(kernel.older)
+
+
+@inline
+def is_tracked(kernel: Kernel, event: Event) -> bool:
+    return address(kernel.recent) != 0 and event.sender == event.target
+
+
+@apart
+def age_out(kernel: Kernel, lp: int, steps: int) -> None:
+    """Move the sends that would fall off an LP's bits in so many steps to the table."""
+    recent = kernel.recent[lp]
+    while bit_length(recent.bits) > max(64 - steps, 0):
+        age = bit_length(recent.bits) - 1
+        add_pair(kernel.older, lp + 1, recent.newest - age)
+        recent.bits ^= rotate(1, age)
+
+
+@inline
 def remember(kernel: Kernel, lp: int, count: int) -> None:
-    add_pair(kernel.pending, lp + 1, count)
+    recent = kernel.recent[lp]
+    steps = max(count - recent.newest, 0)
+    if bit_length(recent.bits) + steps > 64:
+        age_out(kernel, lp, steps)
+    recent.newest, recent.bits = recent.newest + steps, rotate(recent.bits, steps)
+    if recent.newest - count < 64:
+        recent.bits |= rotate(1, recent.newest - count)
+    else:
+        add_pair(kernel.older, lp + 1, count)
 
 
-@native
+@inline
 def forget(kernel: Kernel, lp: int, count: int) -> bool:
-    return remove_pair(kernel.pending, lp + 1, count)
+    recent = kernel.recent[lp]
+    if not below(recent.newest - count, 64):
+        return remove_pair(kernel.older, lp + 1, count)
+    bit = recent.bits & rotate(1, recent.newest - count)
+    recent.bits ^= bit
+    return bit != 0
 
 
-@native
+@inline
 def is_cancelled(kernel: Kernel, event: Event) -> bool:
     if kernel.cancelled == 0 or event.sender != event.target:
         return False
-    pending = kernel.pending
-    return pair_at(pending, find(pending, event.target + 1, event.serial >> COUNT_SHIFT))[0] == 0
+    recent, count = kernel.recent[event.target], event.serial >> COUNT_SHIFT
+    if below(recent.newest - count, 64):
+        return recent.bits & rotate(1, recent.newest - count) == 0
+    return not has_pair(kernel.older, event.target + 1, count)
 
 
 @native
@@ -58,10 +108,9 @@ def condemn(kernel: Kernel, stub: Event) -> None:
     add_pair(kernel.log.retracted, key_hash(stub), body_hash(stub, stub.first))
 
 
-@native
+@apart
 def annihilate(kernel: Kernel, event: Event) -> bool:
     """Whether the event has been retracted, in which case that is now done with."""
-    apart()
     past = kernel.log.pasts[event.target]
     if past.retracted and remove_pair(
         kernel.log.retracted, key_hash(event), body_hash(event, gist(kernel, event))

@@ -1,13 +1,11 @@
 """Reporting a broken rule. Whoever calls the core looks at `kernel.rule` afterwards."""
 
-from aurora.kernel.core.language import native
-from aurora.kernel.core.machine import seldom
+from aurora.kernel.core.language import seldom
 from aurora.kernel.layout import Kernel
 
 
-@native
+@seldom
 def broken(kernel: Kernel, rule: int, culprit: int, given: float, wanted: float) -> int:
-    seldom()
     # C code runs on after its first mistake.
     if kernel.rule == 0:
         kernel.rule, kernel.culprit, kernel.given, kernel.wanted = rule, culprit, given, wanted

@@ -2,7 +2,7 @@
 
 from aurora.kernel.core.calendar import LAST_TICK, front, occupancy, pop, renumber
 from aurora.kernel.core.draws import seed_stream
-from aurora.kernel.core.language import address, export, inline, native
+from aurora.kernel.core.language import address, export, inline, native, seldom
 from aurora.kernel.core.machine import (
     INFINITY,
     as_event,
@@ -12,10 +12,9 @@ from aurora.kernel.core.machine import (
     mix,
     plus,
     prefetch,
-    seldom,
     times,
 )
-from aurora.kernel.core.pending import forget, is_cancelled
+from aurora.kernel.core.pending import forget, is_cancelled, is_tracked
 from aurora.kernel.core.transfer import free_payload
 from aurora.kernel.layout import (
     COUNT_SHIFT,
@@ -61,10 +60,9 @@ def visit(kernel: Kernel, ids: Ptr[I32], end: int, hook: int) -> int:
     return outcome
 
 
-@native
+@seldom
 def review(kernel: Kernel) -> None:
     """Fit the width of the buckets to the recent rate of events, seldom enough to cost little."""
-    seldom()
     calendar, now = kernel.calendar, kernel.event.time
     elapsed = now - kernel.reviewed_time
     if elapsed > 0.0:
@@ -122,7 +120,7 @@ def sign(kernel: Kernel) -> None:
 
 @inline
 def take(kernel: Kernel, event: Event) -> None:
-    if kernel.pending.room and event.sender == event.target:
+    if is_tracked(kernel, event):
         forget(kernel, event.target, event.serial >> COUNT_SHIFT)
     pop(kernel.calendar, event)
     kernel.handled += 1

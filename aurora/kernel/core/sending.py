@@ -1,11 +1,10 @@
 """The rules of sending and cancelling, for compiled and plain classes alike."""
 
-from aurora.kernel.core.calendar import insert, room_for
+from aurora.kernel.core.calendar import accept
 from aurora.kernel.core.effects import earlier_outcome, note_cancel, note_send
-from aurora.kernel.core.language import address, export, inline, native
-from aurora.kernel.core.machine import as_event, below
-from aurora.kernel.core.pairs import grow_pairs
-from aurora.kernel.core.pending import forget, remember
+from aurora.kernel.core.language import address, apart, export, inline, native
+from aurora.kernel.core.machine import below
+from aurora.kernel.core.pending import begin_tracking, forget, is_tracked, remember
 from aurora.kernel.core.rules import broken
 from aurora.kernel.core.transfer import TRACK, own_payload, post, purge, sweep
 from aurora.kernel.layout import (
@@ -17,6 +16,7 @@ from aurora.kernel.layout import (
     MUTED,
     PRIORITY_BIAS,
     REPLAYING,
+    SPILLED,
     Kernel,
     Rule,
 )
@@ -35,6 +35,27 @@ def link_lookahead(kernel: Kernel, to: int) -> float:
     if low == end or links.sorted[low] != to:
         return -1.0
     return links.lookaheads[low] if address(links.lookaheads) else kernel.lookahead
+
+
+@inline
+def is_elsewhere(kernel: Kernel, lp: int) -> bool:
+    return address(kernel.routes) != 0 and kernel.routes[lp] >= 0
+
+
+@apart
+def dispatch(kernel: Kernel, handle: int) -> int:
+    """The rest of a send that needs more than a place in the calendar. Returns the handle."""
+    event = kernel.calendar.vacancy
+    if kernel.mode and not note_send(kernel, event):
+        return handle
+    if is_elsewhere(kernel, event.target):
+        post(kernel.outboxes[kernel.routes[event.target]], event)
+        return handle
+    own_payload(event)
+    if is_tracked(kernel, event):
+        remember(kernel, event.target, event.serial >> COUNT_SHIFT)
+    accept(kernel.calendar, event.time)
+    return handle
 
 
 @inline
@@ -65,25 +86,13 @@ def schedule(
         return broken(kernel, Rule.ENDLESS_INSTANT, to, kernel.event.sender, 0.0)
     count = kernel.lp.sends
     kernel.lp.sends = count + 1
-    rank, serial = generation << GENERATION_SHIFT | priority + PRIORITY_BIAS, count << COUNT_SHIFT | kind
-    handle = 2 * count + 2 + (to != sender)
-    if kernel.mode and not note_send(kernel, time, rank, to, serial, first, second):
-        return handle
-
-    route = kernel.routes[to] if address(kernel.routes) else -1
-    room = room_for(kernel.calendar, time) if route < 0 else as_event(0)
-    event = room if address(room) else kernel.draft
-    event.time, event.rank = time, rank
-    event.sender, event.target, event.serial = sender, to, serial
+    event, handle = kernel.calendar.vacancy, 2 * count + 2 + (to != sender)
+    event.time, event.rank = time, generation << GENERATION_SHIFT | priority + PRIORITY_BIAS
+    event.sender, event.target, event.serial = sender, to, count << COUNT_SHIFT | kind
     event.first, event.second = first, second
-    if route >= 0:
-        post(kernel.outboxes[route], event)
-    else:
-        own_payload(event)
-        if address(room) == 0:
-            insert(kernel.calendar, event)
-    if kernel.pending.room and to == sender:
-        remember(kernel, to, count)
+    if kernel.mode | kind & SPILLED | address(kernel.recent) or is_elsewhere(kernel, to):
+        return dispatch(kernel, handle)
+    accept(kernel.calendar, time)
     return handle
 
 
@@ -106,8 +115,8 @@ def cancel(kernel: Kernel, handle: int) -> int:
         return broken(kernel, Rule.FOREIGN_HANDLE, handle, 0.0, 0.0)
     if kernel.mode == REPLAYING:
         return note_cancel(kernel, count, earlier_outcome(kernel))
-    if kernel.pending.room == 0:
-        grow_pairs(kernel.pending)
+    if address(kernel.recent) == 0:
+        begin_tracking(kernel)
         sweep(kernel, TRACK, kernel.outboxes, kernel.links.sorted)
     outcome = int(forget(kernel, kernel.event.target, count))
     kernel.cancelled += outcome

@@ -1,9 +1,9 @@
 """Events leaving and entering the calendar in bulk: exchanges, snapshots and purges."""
 
 from aurora.kernel.core.calendar import close_calendar, drain, events_of, insert, recycle
-from aurora.kernel.core.language import address, export, native
-from aurora.kernel.core.machine import apart, as_event, extend, free, memcpy, resize
-from aurora.kernel.core.pending import annihilate, is_cancelled, remember
+from aurora.kernel.core.language import address, apart, export, native
+from aurora.kernel.core.machine import as_event, extend, free, memcpy, resize
+from aurora.kernel.core.pending import annihilate, is_cancelled, is_tracked, remember
 from aurora.kernel.layout import COUNT_SHIFT, EVENT_SIZE, KIND_MASK, OUTSIDE, SPILLED, Event, Kernel, Outbox
 from aurora.kernel.structs import I32, Ptr
 
@@ -58,10 +58,9 @@ def post(outbox: Outbox, event: Event) -> None:
         copy.first = 0
 
 
-@native
+@apart
 def sweep(kernel: Kernel, action: int, outboxes: Outbox, outbox_of: Ptr[I32]) -> None:
     """Pass over all pending events, dropping the cancelled and the retracted ones."""
-    apart()
     chunk = drain(kernel.calendar)
     while address(chunk):
         for i in range(chunk.count):
@@ -119,7 +118,7 @@ def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_coun
             continue
         own_payload(event)
         insert(kernel.calendar, event)
-        if kernel.pending.room and event.sender == event.target:
+        if is_tracked(kernel, event):
             remember(kernel, event.target, event.serial >> COUNT_SHIFT)
     return at == data + size
 
@@ -128,5 +127,6 @@ def take_events(kernel: Kernel, data: int, size: int, kinds: Ptr[int], kind_coun
 def discard_events(kernel: Kernel) -> None:
     sweep(kernel, DISCARD, kernel.outboxes, kernel.links.sorted)
     close_calendar(kernel.calendar)
-    free(kernel.pending.data)
+    free(address(kernel.recent))
+    free(kernel.older.data)
     free(kernel.log.retracted.data)

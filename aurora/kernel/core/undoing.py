@@ -11,7 +11,7 @@ from aurora.kernel.core.keeping import revert_state
 from aurora.kernel.core.language import address, export, inline, native, pointer_to
 from aurora.kernel.core.machine import as_event, as_header, as_words, call_pointer, extend, memcmp
 from aurora.kernel.core.order import before
-from aurora.kernel.core.pending import condemn, forget, remember
+from aurora.kernel.core.pending import condemn, forget, is_tracked, remember
 from aurora.kernel.core.running import enter, sign
 from aurora.kernel.core.transfer import post_retraction
 from aurora.kernel.layout import (
@@ -59,11 +59,11 @@ def undo(kernel: Kernel, deed: Deed) -> None:
                 post_retraction(kernel.outboxes[kernel.routes[stub.target]], stub)
             else:
                 as_event(extend(log.retractions, EVENT_SIZE))[0] = stub
-                if kernel.pending.room and stub.target == lp:
+                if is_tracked(kernel, stub):
                     forget(kernel, lp, stub.serial >> COUNT_SHIFT)
     if deed.is_skipped:
         kernel.cancelled += 1
-    elif kernel.pending.room and deed.event.sender == lp:
+    elif is_tracked(kernel, deed.event):
         remember(kernel, lp, deed.event.serial >> COUNT_SHIFT)
     insert(kernel.calendar, deed.event)
     deed.state = UNDONE
