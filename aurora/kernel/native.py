@@ -43,6 +43,8 @@ class Image(msgspec.Struct):
     code: bytes
     exports: dict[str, str]
     imports: list[str]
+    # The core's bitcode for what handlers call most, for them to inline.
+    header: bytes = b""
 
 
 def _target_machine() -> Any:
@@ -86,25 +88,24 @@ def _toolchain(is_core: bool) -> bytes:
     return hashed.digest()
 
 
-def emit(assembly: str, exports: dict[str, str]) -> Image:
-    """Optimise LLVM code as a whole program, in which only `exports` can be called from outside."""
-    module = llvm.parse_assembly(assembly)
+def optimise(module: Any, linkages: dict[str, str]) -> None:
+    """As a whole program, in which all is internal but the symbols that are named, without their prefix."""
+    linkages = {PREFIX + name: linkage for name, linkage in linkages.items()}
     for value in (*module.functions, *module.global_variables):
-        is_exported = value.name.startswith(PREFIX) and value.name.removeprefix(PREFIX) in exports
-        if not (value.is_declaration or is_exported or value.name.startswith("llvm.")):
-            value.linkage = "internal"
-    for function in module.functions:
-        # Some have this, and LLVM would not inline those into any that lack it.
-        if not function.is_declaration:
-            function.add_function_attribute("null_pointer_is_valid")
-    machine = _target_machine()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-    passes = llvm.create_pass_builder(machine, tuning)
+        if not (value.is_declaration or value.name.startswith("llvm.")):
+            value.linkage = linkages.get(value.name, "internal")
+            if value.is_function:
+                # Some have this, and LLVM would not inline those into any that lack it.
+                value.add_function_attribute("null_pointer_is_valid")
+    passes = llvm.create_pass_builder(_target_machine(), llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(module, passes)
+
+
+def emit(module: Any, exports: dict[str, str]) -> Image:
+    optimise(module, dict.fromkeys(exports, "external"))
     needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
-    return Image(
-        machine.emit_object(module), exports, [name for name in needed if not name.startswith("llvm.")]
-    )
+    imports = [name for name in needed if not name.startswith("llvm.")]
+    return Image(_target_machine().emit_object(module), exports, imports)
 
 
 def define(name: str) -> None:
@@ -172,10 +173,10 @@ def _core() -> SimpleNamespace:
     for name, address in addresses.items():
         llvm.add_symbol(PREFIX + name, address)
     functions = {name: function(address, image.exports[name]) for name, address in addresses.items()}
-    return SimpleNamespace(**functions, addresses=addresses, prototypes=image.exports)
+    return SimpleNamespace(**functions, addresses=addresses, prototypes=image.exports, header=image.header)
 
 
 def core() -> SimpleNamespace:
-    """The core's exports as callables, with their `addresses` and `prototypes`."""
+    """The core's exports as callables, with their `addresses`, their `prototypes` and its `header`."""
     with LOCK:
         return _core()

@@ -53,7 +53,7 @@ def method(owner: Any, name: str, prototype: Callable[..., Any], plan: Plan) -> 
 def call_core(context: Any, builder: Any, name: str, kernel: Any, *arguments: Any) -> Any:
     """Call an export that takes the kernel, and leave the handler if it reports a broken rule."""
     result = DOUBLE if native.core().prototypes[name][0] == "f" else I64
-    value = call(builder, native.PREFIX + name, result, builder.ptrtoint(kernel, I64), *arguments)
+    value = call(builder, native.PREFIX + name, result, kernel, *arguments)
     is_broken = cgutils.is_not_null(builder, builder.load(member(context, builder, Kernel, kernel, "rule")))
     words.fail_if(context, builder, is_broken, ValueError, "broken rule")
     return value

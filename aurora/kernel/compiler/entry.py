@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+import llvmlite.binding as llvm
 from llvmlite import ir
 from numba.core import cgutils, errors
 from numba.core.compiler_lock import global_compiler_lock
@@ -46,16 +47,18 @@ def compile_handler(
         _write_entry(module, native.PREFIX + name, compiled, shape)
         library.add_ir_module(module)
         library.finalize()
-        image = (
-            None
-            if library.has_dynamic_globals or not may_cache
-            else native.emit(library.get_llvm_str(), {name: "iii"})
-        )
+        image = _emit(library, name) if may_cache and not library.has_dynamic_globals else None
         # Printing and recursion go through variables that only Numba's loader fills in.
         if image and not any(b"NumbaEnv" in image.code or ".numba." in each for each in ("", *image.imports)):
             return image
         _live.append((library, callee.dispatcher))
         return int(library.get_pointer_to_function(native.PREFIX + name))
+
+
+def _emit(library: Any, name: str) -> native.Image:
+    module = llvm.parse_assembly(library.get_llvm_str())
+    module.link_in(llvm.parse_bitcode(native.core().header))
+    return native.emit(module, {name: "iii"})
 
 
 def _write_entry(module: Any, name: str, compiled: Any, shape: Shape | None) -> None:

@@ -2,14 +2,18 @@
 
 from typing import Any
 
-from llvmlite import ir
+import llvmlite.binding as llvm
+from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from aurora.kernel import native
 from aurora.kernel.core import builtins, rings, running, signals, speculating  # noqa: F401  (importing declares their functions)
-from aurora.kernel.core.language import EXPORTS, FUNCTIONS, I64, define
+from aurora.kernel.core.language import EXPORTS, FUNCTIONS, I64, KEPT_APART, define
 from aurora.kernel.layout import BUILTINS
+
+# Calls of these would be a tenth of a light handler's time.
+INLINED = ("send", "send_at", "random", "integers", "uniform", "exponential", "tally", "level")
 
 
 @global_compiler_lock  # type: ignore[untyped-decorator]
@@ -18,13 +22,22 @@ def build() -> native.Image:
         dispatcher.compile(signature)
         dispatcher.disable_compile()
     library = cpu_target.target_context.codegen().create_library("core")
-    module = library.create_ir_module("core")
-    prototypes = {name: _wrap(library, module, name, name) for name in EXPORTS if name != "builtin"}
+    doors = library.create_ir_module("core")
+    prototypes = {name: _wrap(library, doors, name, name) for name in EXPORTS if name != "builtin"}
     for which, name in enumerate(BUILTINS):
-        prototypes[f"builtin_{name}"] = _wrap(library, module, f"builtin_{name}", "builtin", I64(which))
-    library.add_ir_module(module)
+        prototypes[f"builtin_{name}"] = _wrap(library, doors, f"builtin_{name}", "builtin", I64(which))
+    prototypes |= {name: _prototype(each.return_type, *each.args) for name, each in KEPT_APART.items()}
+    library.add_ir_module(doors)
     library.finalize()
-    return native.emit(library.get_llvm_str(), prototypes)
+    image = native.emit(module := llvm.parse_assembly(library.get_llvm_str()), prototypes)
+    linkages = dict.fromkeys(KEPT_APART, "available_externally") | dict.fromkeys(INLINED, "external")
+    native.optimise(module, linkages)
+    image.header = module.as_bitcode()
+    return image
+
+
+def _prototype(*result_and_parameters: Any) -> str:
+    return "".join("f" if type_ == types.float64 else "i" for type_ in result_and_parameters)
 
 
 def _wrap(library: Any, module: Any, name: str, export: str, *fixed: Any) -> str:
@@ -33,5 +46,4 @@ def _wrap(library: Any, module: Any, name: str, export: str, *fixed: Any) -> str
     compiled = dispatcher.overloads[signature.args]
     library.add_linking_library(compiled.library)
     function = define(compiled.target_context, module, native.PREFIX + name, compiled, *fixed)
-    types = (function.ftype.return_type, *function.ftype.args)
-    return "".join("f" if type_ == ir.DoubleType() else "i" for type_ in types)
+    return _prototype(signature.return_type, *signature.args[: len(function.args)])

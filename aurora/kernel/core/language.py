@@ -13,6 +13,7 @@ from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
 
+from aurora.kernel.native import PREFIX
 from aurora.kernel.structs import I16, I32, Ptr, Struct, c_type, inlined, members, size_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +25,7 @@ ADDRESS = BYTE.as_pointer()
 # In the order of their definition, which puts callees first.
 FUNCTIONS: list[tuple[Any, Any]] = []
 EXPORTS: dict[str, tuple[Any, Any]] = {}
+KEPT_APART: dict[str, Any] = {}
 
 
 class Pointer(types.Type):
@@ -104,7 +106,8 @@ def define(context: Any, module: Any, name: str, compiled: Any, *fixed: Any) -> 
 def _called(function: F, *attributes: str) -> F:
     """Numba returns results through the caller's stack, which costs even the paths that make no call."""
     dispatcher, signature = typing.cast(Any, inline(function)), signature_of(function)
-    name = f"{function.__module__}.{function.__name__}"
+    name = PREFIX + function.__name__
+    KEPT_APART[function.__name__] = signature
     _declare(function)
 
     @lower_builtin(function, *signature.args)
@@ -113,7 +116,7 @@ def _called(function: F, *attributes: str) -> F:
             compiled = dispatcher.overloads[signature.args]
             context.add_linking_libs([compiled.library])
             door = define(context, builder.module, name, compiled)
-            door.linkage = "linkonce_odr"
+            door.linkage = "weak_odr"
             for attribute in attributes:
                 door.attributes.add(attribute)
         value = builder.call(builder.module.globals[name], arguments)
