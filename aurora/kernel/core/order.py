@@ -16,8 +16,8 @@ from aurora.kernel.core.machine import (
 )
 from aurora.kernel.layout import EVENT_SIZE, Buffer, Calendar, Event
 
-# A bin with more events than this is distributed again, so the insertion pass stays linear.
-CROWD = 12
+# A bin with this many events is distributed again, so the insertion pass stays linear. A power of two.
+CROWD = 16
 
 
 @native
@@ -62,14 +62,16 @@ def distribute(calendar: Calendar, start: int, count: int) -> None:
     memset(address(bins), 0, 4 * size)
     for i in range(count):
         bins[shift_down(minus(key_word(source[i], word), low), shift)] += 1
-    total = 0
+    total = crowded = 0
     for i in range(size):
         crowd = bins[i]
-        if crowd > CROWD and size > 1:
-            pending = as_words(extend(calendar.crowds, 16))
-            pending[0], pending[1] = start + total, crowd
         bins[i] = total
-        total += crowd
+        total, crowded = total + crowd, crowded | crowd
+    for i in range(size if crowded >= CROWD and size > 1 else 0):
+        crowd = (bins[i + 1] if i + 1 < size else count) - bins[i]
+        if crowd >= CROWD:
+            pending = as_words(extend(calendar.crowds, 16))
+            pending[0], pending[1] = start + bins[i], crowd
     for i in range(count):
         index = shift_down(minus(key_word(source[i], word), low), shift)
         place = bins[index]

@@ -148,6 +148,10 @@ def run_events(kernel: Kernel, budget: int) -> int:
             prefetch(row)
             prefetch(row + (kernel.row_reach >> 1))
             prefetch(row + kernel.row_reach)
+        elif address(calendar.cursor[2]) < address(calendar.end):
+            row = kernel.where[calendar.cursor[2].target]
+            prefetch(row)
+            prefetch(row + kernel.row_reach)
 
         enter(kernel, event)
         if is_unprepared(kernel):
