@@ -64,10 +64,7 @@ def _batches(records: Records) -> Iterator[tuple[Table, Any]]:
         yield table, pa.RecordBatch.from_arrays(columns, schema=schema)
     for text, rows in records.rows.items():
         schema = schema_of(table := Table.from_text(text))
-        columns = [
-            pa.array(values, field.type)
-            for values, field in zip(zip(*rows, strict=True), schema, strict=True)
-        ]
+        columns = [pa.array([row[index] for row in rows], field.type) for index, field in enumerate(schema)]
         yield table, pa.RecordBatch.from_arrays(columns, schema=schema)
 
 

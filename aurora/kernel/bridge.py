@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from aurora.kernel import builtins, memory, native, shapes, symbols
+from aurora.kernel.casting import cast_of
 from aurora.kernel.faults import BrokenRule, take_broken_rule
 from aurora.kernel.layout import BUILTINS, MOST_WORDS, PICKLED, SPILLED
 from aurora.kernel.program import Program
@@ -67,11 +68,13 @@ class Bridge:
         self._tables: dict[type, Table] = {}
         self._known: dict[int, int | bytes] = {}
         self._statistics: dict[str, tuple[int, int]] = {}
-        self._callbacks = (self._learn, self._complain)
-        self._space = np.zeros(8 + MOST_WORDS, np.int64)
+        self._kept = (self._learn, self._complain, program.constants.loads, *cast_of(program.constants))
+        self._space = np.zeros(12 + MOST_WORDS, np.int64)
         kernel.known, kernel.statistics = id(self._known), id(self._statistics)
-        kernel.learn, kernel.complain = map(id, self._callbacks)
-        kernel.bound, kernel.arguments, kernel.words = (memory.address(self._space[at:]) for at in (0, 4, 8))
+        kernel.learn, kernel.complain, kernel.loads, kernel.cast, kernel.roles = map(id, self._kept)
+        kernel.bound, kernel.arguments, kernel.place, kernel.words = (
+            memory.address(self._space[at:]) for at in (0, 4, 8, 12)
+        )
         # One generator serves all LPs, because it draws from the stream of whichever is running.
         rng: Any = Rng()
         rng._kernel, rng._links, rng._weighing = block, program.links, (kernel, native.core().weighted)
@@ -82,6 +85,11 @@ class Bridge:
         for lp, number in zip(objects, ids, strict=True):
             lp._kernel, lp._id, lp._rng = self.block, number, self.rng
         return objects
+
+    def payload(self) -> Any:
+        """A copy of the running event's, if it has no shape."""
+        load = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(native.core().addresses["load_payload"])
+        return load(ctypes.addressof(self.kernel))
 
     def _learn(self, which: int, value: Any) -> Any:
         if which == _SEND:
@@ -103,14 +111,13 @@ class Bridge:
             self._known[signature] = kind
         return kind, data
 
-    def _record(self, row: Any, signature: int) -> None:
+    def _record(self, row: Any, signature: int) -> bytes | None:
         known = self._program.shapes
-        table = self._tables.get(type(row))
-        if table is None:
+        if (table := self._tables.get(type(row))) is None:
             table = self._tables[type(row)] = table_of(type(row), known.classes)
         if signature and (plan := self._recorder.plan(table, known.of_value(row))):
             self._known[signature] = plan
-        self._recorder.record(table, row)
+        return self._recorder.record(table, row)
 
     def _complain(self) -> NoReturn:
         raise take_broken_rule(self.kernel)

@@ -358,7 +358,7 @@ class Engine:
             message = data if is_spilled else data[: data[-1]]
             self._recorder.trace("app_run", None if kind == layout.OWN_EVENT else message)
         else:
-            payload = program.shapes.unpack(shape, data) if shape else program.constants.loads(data)
+            payload = program.shapes.unpack(shape, data) if shape else self._bridge and self._bridge.payload()
             self._recorder.trace(handler_for(program.sorts[sort].spec, payload, event.sender).name, payload)
         self._kernel.traced = self._kernel.handled
 

@@ -37,7 +37,7 @@ DIRECT, LOGGING, REPLAYING = range(3)
 UNDECIDED, COMMITTED, UNDONE = range(3)
 PAGE_DEEDS = 64
 # How a plain payload is rebuilt from its words.
-MAKE_NONE, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_TUPLE, MAKE_BYTES = range(6)
+MAKE_NONE, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_TUPLE, MAKE_ANY = range(6)
 # A payload with more numbers or deeper nesting is pickled, and then only plain classes can read it.
 MOST_WORDS = 256
 MOST_DEPTH = 8
@@ -72,6 +72,20 @@ class Rule(IntEnum):
     NEGATIVE_COUNT = 21
     MESSAGE_LEFT = 22
     GAVE_UP = 23
+
+
+class Form(IntEnum):
+    """What a part of a wrapped payload is."""
+
+    NONE = 1
+    BOOL = 2
+    INT = 3
+    FLOAT = 4
+    TEXT = 5
+    TUPLE = 6
+    MEMBER = 7
+    DICT = 8
+    OBJECT = 9
 
 
 class Buffer(Struct):
@@ -388,9 +402,13 @@ class Kernel(Struct):
     statistics: int
     learn: int
     complain: int
+    loads: int
+    cast: int
+    roles: int
     bound: Ptr[int]
     mistyped: int
     arguments: Ptr[int]
+    place: Ptr[int]
     words: Ptr[int]
     word_count: int
     signature: int
@@ -436,8 +454,11 @@ class Python(Struct):
     float64_type: int
     tuple_type: int
     bytes_type: int
+    text_type: int
+    dict_type: int
     message_type: int
     tuple_new: int
+    object_new: int
     outside: int
     signatures: Signature
     polled_at: int

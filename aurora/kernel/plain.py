@@ -3,6 +3,7 @@
 import io
 import itertools
 import pickle
+import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,8 +14,8 @@ from aurora.kernel.bridge import Bridge
 from aurora.kernel.faults import BrokenRule, Failed, Fault
 from aurora.kernel.layout import (
     HEADER_SIZE,
+    MAKE_ANY,
     MAKE_BOOL,
-    MAKE_BYTES,
     MAKE_FLOAT,
     MAKE_INT,
     MAKE_NONE,
@@ -79,20 +80,21 @@ class PlainPopulation(Population):
         self._point(entry, self._function_of(handler), [] if shape is None else list(self._steps(shape)))
 
     def bind_pickled(self, entry: Any) -> None:
-        spec, loads, kernel = self.sort.spec, self.program.constants.loads, self._bridge.kernel
+        spec, kernel = self.sort.spec, self._bridge.kernel
         by_class: dict[type, Callable[..., Any]] = {}
+        # A tuple's handler may also depend on its items.
+        is_picky = any(
+            typing.get_origin(each) is tuple for handler in spec.handlers for each in handler.accepts
+        )
 
-        def route(lp: LP, data: bytes) -> None:
-            payload = loads(data)
-            function = by_class.get(type(payload)) or self._function_of(
-                handler_for(spec, payload, kernel.event.sender)
-            )
-            # A tuple's handler also depends on its items.
-            if type(payload) is not tuple:
-                by_class[type(payload)] = function
+        def route(lp: LP, payload: Any) -> None:
+            if (function := by_class.get(type(payload))) is None:
+                function = self._function_of(handler_for(spec, payload, kernel.event.sender))
+                if not (is_picky and type(payload) is tuple):
+                    by_class[type(payload)] = function
             function(lp, payload)
 
-        self._point(entry, route, [MAKE_BYTES])
+        self._point(entry, route, [MAKE_ANY])
 
     def _point(self, entry: Any, function: Callable[..., Any], steps: list[int]) -> None:
         array = np.array(steps, np.int64) if steps else None

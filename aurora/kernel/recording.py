@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import struct
+import typing
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -35,20 +36,22 @@ TRACE_TABLE = Table(
         "payload": "str",
     },
 ).text
+_HASH = hashlib.blake2b(digest_size=8)
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Records(msgspec.Struct):
     """Rows by table, in the order recorded. Each starts with its time and its LP."""
 
     words: dict[str, memoryview]
-    rows: dict[str, list[Any]]
+    rows: dict[str, list[tuple[Any, ...]]]
     # (sample, level, change in hexadecimal units of 2**-1074)
     changes: list[tuple[int, str, str]]
 
 
 class Recorder:
     def __init__(self, kernel: Any) -> None:
-        self._kernel = kernel
+        self._kernel, self._event = kernel, kernel.event
         self._core = native.core()
         self._rows: dict[str, list[msgspec.Raw]] = defaultdict(list)
         self._changes: list[tuple[int, str, str]] = []
@@ -58,30 +61,29 @@ class Recorder:
         # No row that is waiting is earlier than this.
         self.since: float = kernel.event.time
 
-    def record(self, table: Table, row: tuple[Any, ...]) -> None:
+    def record(self, table: Table, row: tuple[Any, ...]) -> bytes | None:
+        """Returns a word for the LP's digest, unless the core has seen to that."""
         values = table.convert(row)
         if self._kernel.phase == MUTED:
-            return
-        kernel = ctypes.addressof(self._kernel)
-        if table.is_numeric:
-            is_float = np.array([isinstance(value, float) for value in values], np.int64)
-            words = struct.pack("".join("d" if flag else "q" for flag in is_float), *values)
-            number = symbols.TABLES.number(table.text)
-            self._core.record(
-                kernel, number, memory.address_of_bytes(words), memory.address(is_float), len(values)
-            )
-        else:
-            digest = hashlib.blake2b(self._append(table.text, values), digest_size=8).digest()
-            self._core.fold(kernel, int.from_bytes(digest, "little", signed=True))
+            return None
+        if not table.is_numeric:
+            digest = _HASH.copy()
+            digest.update(self._append(table.text, values))
+            return digest.digest()
+        is_float = np.array([isinstance(value, float) for value in values], np.int64)
+        words = struct.pack("".join("d" if flag else "q" for flag in is_float), *values)
+        row_at = memory.address_of_bytes(words), memory.address(is_float), len(values)
+        self._core.record(ctypes.addressof(self._kernel), symbols.TABLES.number(table.text), *row_at)
+        return None
 
     def trace(self, handler: str, payload: Any) -> None:
-        event = self._kernel.event
+        event = self._event
         generation, priority = divmod(event.rank, 1 << GENERATION_SHIFT)
         key = [generation, priority - PRIORITY_BIAS, event.sender, event.serial >> COUNT_SHIFT]
         self._append(TRACE_TABLE, [*key, handler, f"{payload!r:.200}"])
 
     def _append(self, table: str, values: list[Any]) -> bytes:
-        row = msgspec.msgpack.encode([self._kernel.event.time, self._kernel.event.target, *values])
+        row = _encode([self._event.time, self._event.target, *values])
         if self.defer:
             self.defer(functools.partial(self._keep, table, row), len(row))
         else:
@@ -115,7 +117,7 @@ class Recorder:
             return None
         buffers = self._buffers()
         words = {name: memory.view(buffer) for name, buffer in buffers.items() if buffer.size}
-        data = msgspec.msgpack.encode(Records(words, self._rows, self._changes))
+        data = _encode(Records(words, typing.cast(Any, self._rows), self._changes))
         for buffer in buffers.values():
             # Fresh pages cost more than the rows in them, so a buffer that is in good use is kept.
             if buffer.size < buffer.capacity // 4:

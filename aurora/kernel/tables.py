@@ -26,7 +26,7 @@ TRACE, LEVELS = "trace", "levels"
 
 
 def _integer(value: Any) -> int:
-    number = int(value if type(value) is np.bool_ else operator.index(value))
+    number = int(value) if type(value) in (int, np.bool_) else int(operator.index(value))
     if not -(2**63) <= number < 2**63:
         raise OverflowError
     return number
@@ -38,6 +38,11 @@ def _real(value: Any) -> float:
     if not isinstance(value, numbers.Real | np.bool_) or (isinstance(value, int) and float(value) != value):
         raise TypeError
     return math.nan if value != value else float(value)
+
+
+def _text(value: Any) -> str:
+    """Encoding refuses what is not a string, and lone surrogates."""
+    return str.encode(value).decode()
 
 
 def _exactly(cls: Any, convert: Convert) -> Convert:
@@ -53,7 +58,7 @@ _SCALARS: dict[Any, tuple[str, Convert]] = {
     **dict.fromkeys((int, np.int64), (shapes.INT, _integer)),
     **dict.fromkeys((float, np.float64), (shapes.FLOAT, _real)),
     **dict.fromkeys((bool, np.bool_), (shapes.BOOL, _exactly(bool | np.bool_, bool))),
-    str: ("str", _exactly(str, lambda text: str.encode(text).decode())),
+    str: ("str", _text),
     bytes: ("bytes", _exactly(bytes, bytes)),
 }
 
@@ -96,15 +101,14 @@ class Table:
         return all(type_ in (shapes.BOOL, shapes.INT, shapes.FLOAT) for type_ in self.columns.values())
 
     def convert(self, row: tuple[Any, ...]) -> list[Any]:
-        values = []
-        for column, convert, value in zip(self.columns, self.converters, row, strict=True):
-            try:
-                values.append(convert(value))
-            except (TypeError, ValueError, OverflowError):
-                raise BrokenRule(
-                    f"{self.name}.{column} is a column of {self.columns[column]}, "
-                    f"and cannot hold {value!r:.60}"
-                ) from None
+        values: list[Any] = []
+        try:
+            values += map(operator.call, self.converters, row)
+        except (TypeError, ValueError, OverflowError):
+            column, value = list(self.columns)[len(values)], row[len(values)]
+            raise BrokenRule(
+                f"{self.name}.{column} is a column of {self.columns[column]}, and cannot hold {value!r:.60}"
+            ) from None
         return values
 
 

@@ -1,13 +1,14 @@
 """Between Python objects and the words of a payload, and the door to a plain handler."""
 
 from aurora.kernel.core import cpython
-from aurora.kernel.core.cpython import class_of, python
+from aurora.kernel.core.cpython import call_with, class_of, python
 from aurora.kernel.core.language import address, export, native
 from aurora.kernel.core.machine import as_words, bits_of, from_bits, mix
+from aurora.kernel.core.wrapping import as_tuple_of, load_payload
 from aurora.kernel.layout import (
     HEADER_SIZE,
+    MAKE_ANY,
     MAKE_BOOL,
-    MAKE_BYTES,
     MAKE_FLOAT,
     MAKE_INT,
     MAKE_NONE,
@@ -81,12 +82,6 @@ def recognise(kernel: Kernel, value: int, purpose: int) -> int:
 
 
 @native
-def call_with(kernel: Kernel, function: int, first: int, second: int, count: int) -> int:
-    kernel.arguments[0], kernel.arguments[1] = first, second
-    return cpython.PyObject_Vectorcall(function, address(kernel.arguments), count, 0)
-
-
-@native
 def rebuild(kernel: Kernel) -> int:
     """A new object, by the step at `kernel.step` from the words at `kernel.word`."""
     step = kernel.step
@@ -94,8 +89,8 @@ def rebuild(kernel: Kernel) -> int:
     if step[0] == MAKE_NONE:
         cpython.Py_IncRef(python().none)
         return python().none
-    if step[0] == MAKE_BYTES:
-        return cpython.PyBytes_FromStringAndSize(kernel.event.first, kernel.event.second)
+    if step[0] == MAKE_ANY:
+        return load_payload(kernel)
     if step[0] == MAKE_INT or step[0] == MAKE_FLOAT or step[0] == MAKE_BOOL:
         word = as_words(kernel.word)[0]
         kernel.word += 8
@@ -107,11 +102,7 @@ def rebuild(kernel: Kernel) -> int:
     items = cpython.PyTuple_New(size)
     for i in range(size):
         cpython.PyTuple_SetItem(items, i, rebuild(kernel))
-    if cls == python().tuple_type:
-        return items
-    named = call_with(kernel, python().tuple_new, cls, items, 2)
-    cpython.Py_DecRef(items)
-    return named
+    return as_tuple_of(kernel, cls, items)
 
 
 @export

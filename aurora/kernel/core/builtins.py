@@ -5,15 +5,16 @@ Whatever has been seen before is looked up in `kernel.known`. Anything else goes
 """
 
 from aurora.kernel.core import cpython, draws
-from aurora.kernel.core.boxing import as_float, as_int, call_with, recognise
+from aurora.kernel.core.boxing import as_float, as_int, recognise
 from aurora.kernel.core.client import CAN_RUN, perform_call
-from aurora.kernel.core.cpython import python
+from aurora.kernel.core.cpython import call_with, python
 from aurora.kernel.core.language import address, export, native, pointer_to
 from aurora.kernel.core.machine import as_words, bits_of
-from aurora.kernel.core.observing import level, record, tally
+from aurora.kernel.core.observing import fold, level, record, tally
 from aurora.kernel.core.plugins import window_end
 from aurora.kernel.core.sending import cancel, schedule, stop
-from aurora.kernel.layout import CACHE_LINE, IDLE, NOTHING, SPILLED, Kernel, Signature
+from aurora.kernel.core.wrapping import wrap
+from aurora.kernel.layout import CACHE_LINE, IDLE, NOTHING, PICKLED, SPILLED, Kernel, Signature
 from aurora.kernel.structs import Ptr
 
 SEND, SEND_AT, CANCEL, RECORD, TALLY, LEVEL, STOP = range(7)
@@ -73,6 +74,8 @@ def send_object(kernel: Kernel, is_delay: bool, to: int, when: float, payload: i
         answer = recognise(kernel, payload, SEND + 1)
         if answer:
             kind, data, size = cpython.PyLong_AsLongLong(answer), address(kernel.words), 8 * kernel.word_count
+        elif kernel.signature == 0 and wrap(kernel, payload):
+            kind, data, size = PICKLED | SPILLED, address(kernel.words), 8 * kernel.word_count
         else:
             encoded = learn(kernel, SEND, payload)
             if encoded == 0:
@@ -105,6 +108,8 @@ def record_object(kernel: Kernel, row: int) -> bool:
             record(kernel, plan[0], kernel.words, as_words(address(plan) + 8), count)
             return True
     result = learn(kernel, RECORD, row)
+    if result and result != python().none:
+        fold(kernel, as_words(cpython.PyBytes_AsString(result))[0])
     cpython.Py_DecRef(result)
     return result != 0
 

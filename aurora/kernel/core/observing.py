@@ -26,7 +26,7 @@ as_buffer = pointer_to(Buffer)
 as_cell = pointer_to(Cell)
 
 
-@export
+@inline
 def fold(kernel: Kernel, value: int) -> None:
     """Add a word to the running LP's digest."""
     kernel.lp.digest = mix(kernel.lp.digest, value)
