@@ -73,8 +73,9 @@ class Foreman:
         is_owed = is_done and any(
             run.keeper.is_busy for run in self._runs.values() if run.entry.package.is_tasks
         )
-        credits = None if alive.credited == client.credited else client.credits
-        return Briefing(client.credited, credits, is_done and is_idle and not is_owed)
+        if alive.credited == client.credited:
+            client.credits = {}
+        return Briefing(client.credited, client.credits or None, is_done and is_idle and not is_owed)
 
     def _remind(self, slot: Slot) -> None:
         client, core = slot.client, self._term.core

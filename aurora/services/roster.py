@@ -56,6 +56,7 @@ class Client:
     away: str | None = None
     # Whether the run that it is bound to has been on the grid.
     has_met_run: bool = False
+    # By run, those that it has not acknowledged.
     credits: dict[str, Totals] = field(default_factory=dict)
     credited: Serial = (0, 0)
 
