@@ -12,7 +12,10 @@ import aurora
 from aurora.grid.request import check
 from aurora.grid.result import Collector
 from aurora.kernel.budget import Budget
+from aurora.protocol import blobs
+from aurora.protocol.core import Core
 from aurora.protocol.messages import (
+    Briefing,
     Council,
     Exchange,
     Forget,
@@ -26,7 +29,7 @@ from aurora.protocol.messages import (
     Role,
     Window,
 )
-from aurora.protocol.runs import MIB, Needs
+from aurora.protocol.runs import MIB, LeaseId, Needs
 
 RUN = {"until": 150.0, "seed": 5, "sample_every": 2.5}
 
@@ -447,3 +450,50 @@ def test_an_upload_that_is_abandoned_across_a_failover_is_freed():
     grid.simulator.crash(grid.master())
     grid.run_for(610)
     assert not grid.disks["states"].sizes("blob/")
+
+
+@pytest.mark.parametrize("kind", ["package", "state", "result"])
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_what_a_client_writes_for_no_run_is_freed(kind, is_restarted):
+    grid, client = grid_of(0), Core()
+    blob = blobs.describe(LeaseId("unknown", 1, 0), 0, kind, 0, b"data")
+    task = client.spawn(blobs.upload(client, "states", blob, b"data"))
+    grid.simulator.add("client", client, Role.CLIENT)
+    grid.wait(task)
+    if is_restarted:
+        grid.start("states")
+    grid.run_for(3)
+    assert not any(disk.sizes("blob/") or disk.sizes("drop/") for disk in grid.disks.values())
+
+
+def test_a_store_that_misses_the_masters_word_keeps_its_part_of_a_run(expected):
+    grid = grid_of(states=ALONE, states2=ALONE)
+    store = grid.cores["states"]
+    handle = store.handle
+    store.handle = lambda message, caller: None if isinstance(message, Retain) else handle(message, caller)
+    task = under_way(grid, units=8)
+    assert store.report().strays
+    grid.lose_client("client0")
+    assert answer(grid.wait(task)) == expected
+
+
+def test_a_master_that_lacks_the_ledger_frees_nothing():
+    grid = grid_of(states=ALONE, states2=ALONE)
+    grid.submitter.cancel(under_way(grid, units=8))
+    grid.simulator.crash("proxy")
+    grid.wipe("broker")
+    grid.start("proxy2")
+    grid.run_for(20)
+    assert grid.master() == "proxy2"
+    assert units_on(grid, "states") | units_on(grid, "states2") == set(range(8))
+
+
+def test_a_client_is_not_told_again_of_its_earlier_runs():
+    grid, sizes = grid_of(1), []
+    grid.on(Briefing, lambda briefing: sizes.append(len(briefing.credits or {})))
+    events = 0
+    for number in range(3):
+        events += grid.run(town(), run_id=f"run {number}", until=5.0).events
+        grid.run_for(2)
+    assert max(sizes) == 1
+    assert sum(totals.events for totals in grid.cores["client0"].credits.values()) == events

@@ -187,6 +187,8 @@ class StoreAlive(Message):
     replication_seconds: Span = 0.0
     used_bytes: Count = 0
     is_full: bool = False
+    # Some runs that clients have written to, and that no submitter or master has vouched for.
+    strays: list[Token] = []
 
 
 class SlotState(msgspec.Struct):

@@ -108,7 +108,7 @@ class Master:
                     term.ledger.forget_garbage(run, store.name)
 
     def _garbage(self, store: str) -> list[str]:
-        """Runs that were removed, and uploads that have been abandoned, even under an earlier master."""
+        """Strays, runs that were removed, and uploads that were abandoned, even under an earlier master."""
         found = self.term.ledger.garbage(store).items()
         wanted = self._uploads.may_resume
         return [run for run, is_upload in found if not (is_upload and (wanted(run) or run in self._runs))]
@@ -187,6 +187,10 @@ class Master:
         term = self.term
         is_new = store.name not in term.stores(store.kind)
         term.roster.hear_store(store, term.core.now)
+        # Only strays, and not all that the ledger lacks: a proxy with an empty one may be the master.
+        for token in store.strays:
+            if token not in self._runs and self._uploads.id_of(token) is None:
+                term.ledger.note_garbage(token, store.name)
         if is_new:
             seats = {name: seat for run in self._runs.values() for name, seat in run.entry.seats.items()}
             for name, seat in seats.items():

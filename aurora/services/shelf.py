@@ -25,6 +25,8 @@ class Shelf:
         self._disk = disk
         self._sizes = disk.sizes("blob/")
         self.used_bytes = sum(self._sizes.values())
+        # The runs that may be strays.
+        self._written = {key.split("/")[1] for key in self._sizes}
 
     def get(self, blob: Blob, piece: int) -> bytes | None:
         return self._disk.get(_key(blob, piece))
@@ -37,6 +39,7 @@ class Shelf:
         self.used_bytes += len(put.data) - self._sizes.get(key, 0)
         self._sizes[key] = len(put.data)
         self._disk.put(key, put.data)
+        self._written.add(put.blob.lease.run)
 
     def read(self, blob: Blob) -> bytes:
         return blobs.join(blob, (self.get(blob, piece) or b"" for piece in blobs.piece_numbers(blob)))
@@ -49,6 +52,15 @@ class Shelf:
     def fence(self, run: str) -> Fence:
         saved = self._disk.get(f"fence/{run}")
         return msgspec.msgpack.decode(saved, type=Fence) if saved else Fence()
+
+    def strays(self) -> list[str]:
+        """Runs with no fence from a master, and no package in epoch 0, which only a submitter writes."""
+        self._written = {
+            run
+            for run in self._written
+            if not (self.fence(run).epoch or self._disk.sizes(f"blob/{run}/package/0/"))
+        }
+        return sorted(self._written)
 
     def retain(self, order: Retain) -> None:
         run, old, fence = order.run, self.fence(order.run), Fence(order.epoch, order.cut)

@@ -27,6 +27,7 @@ from aurora.services.store import STALE, Store
 
 # Left on the disk for its owner, and for the writes that free room.
 SPARE_DISK_BYTES = 64 * MIB
+STRAYS_AT_ONCE = 100
 
 
 class StateStore(Store):
@@ -39,6 +40,7 @@ class StateStore(Store):
 
     def report(self) -> StoreAlive:
         self.alive.used_bytes, self.alive.is_full = self._shelf.used_bytes, self.now < self._full_until
+        self.alive.strays = self._shelf.strays()[:STRAYS_AT_ONCE]
         return self.alive
 
     def handle(self, message: Message, caller: Caller) -> Message | None:
