@@ -150,6 +150,24 @@ def test_a_session_that_nobody_calls_gives_up_its_cores_until_somebody_does():
         assert (grid.survey().runs[0].slots, grid.survey().runs[0].waiting_for) == (0, "a call from a feeder")
 
 
+@pytest.mark.parametrize("feeders", [1, 2])
+def test_a_session_that_has_caught_up_is_shown_as_waiting(feeders):
+    grid = Grid(1)
+    token = grid.upload(dataclasses.replace(check(single(Ear)).job(1, 1), feeders=feeders))
+    own = [Feeder(grid.submitter, "run", token, number, f"life{number}") for number in range(feeders)]
+    for time in (1.0, 2.0):
+        # Where there are two, the second is ahead, and waits for the first.
+        calls = [grid.begin(feeder.advance((time + 5 * number, 0))) for number, feeder in enumerate(own)]
+        grid.wait(calls[0])
+        assert grid.survey().runs[0].state == "running"
+        grid.run_for(4)
+        (run,) = grid.survey().runs
+        assert (run.state, run.waiting_for, run.held_back_by) == ("waiting", "a call from a feeder", None)
+        assert (run.slots, grid.notices) == (1, [])
+        for call in calls:
+            grid.submitter.cancel(call)
+
+
 FEEDER = """
 import json, math, os, sys, aurora
 

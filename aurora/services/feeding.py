@@ -26,8 +26,8 @@ from aurora.services.run import Run
 # With this much waiting for a cut, injections wait too.
 BACKLOG_BYTES = 8 * MOST_CUE_BYTES
 CUES_AT_ONCE = 1000
-# After this long with no call, a session gives up its cores until the next.
-REST_SECONDS = 30.0
+# After this long with no call, a session is shown as waiting, and then gives up its cores until the next.
+IDLE_SECONDS, REST_SECONDS = 1.0, 30.0
 ENDLESS: Goal = (math.inf, 0, 0)
 
 
@@ -94,12 +94,8 @@ class Feeding:
         return None
 
     def _take(self, feed: Feed, feeder: Feeder) -> None:
-        feeder.life, feeder.call, feeder.until, self._began_at = (
-            feed.life,
-            feed.call,
-            feed.until,
-            self._core.now,
-        )
+        feeder.life, feeder.call, feeder.until = feed.life, feed.call, feed.until
+        self._began_at = self._core.now
         feeder.goal = max(feeder.goal, feed.goal) if feed.until is None else ENDLESS
         if feed.events:
             self._add(Cue(events=feed.events))
@@ -174,17 +170,14 @@ class Feeding:
     def _answer(self, feed: Feed) -> Fed:
         run, feeders, is_done = self._run, self._script.feeders, self._is_done(feed)
         absent = [str(number) for number, each in enumerate(feeders) if not (each.life or each.is_gone)]
-        waiting_for = f"feeder {', '.join(absent):.200} to join" if absent else run.standing().waiting_for
+        waiting_for = f"feeder {', '.join(absent):.200} to join" if absent else run.state()[1]
         lost = [number for number, each in enumerate(feeders) if each.is_gone and each.until is None]
         answer = Fed(
             is_done, waiting_for, lost, run.keeper.outcome is not None, run.progress()[1], self._cut().stop
         )
         if is_done and feed.wants_cut:
-            answer.cut, answer.shards, answer.chunks = (
-                run.entry.cut,
-                run.keeper.addresses() or [],
-                run.entry.chunks,
-            )
+            answer.cut, answer.chunks = run.entry.cut, run.entry.chunks
+            answer.shards = run.keeper.addresses() or []
         return answer
 
     def _serve(self) -> Steps[None]:
@@ -194,6 +187,8 @@ class Feeding:
             for number, feeder in enumerate(script.feeders if len(script.feeders) > 1 else ()):
                 if feeder.goal < ENDLESS and self._presence.is_dead(number, now, script.cues > 0):
                     self._let_go(feeder)
+            is_caught_up = script.goal < ENDLESS and self._is_at_goal(self._bookmark)
+            run.is_idle = is_caught_up and now - self._began_at > IDLE_SECONDS
             answers = []
             for number, (feed, caller, since) in list(self._calls.items()):
                 if is_over or self._is_done(feed) or now - since > HEARTBEAT_SECONDS / 2:

@@ -47,6 +47,8 @@ class Run(ABC):
         self.note: str | None = None
         # Whether all the clients together could not hold it.
         self.is_cramped = False
+        # Whether it is a session that has done all that its feeders allow.
+        self.is_idle = False
         self._aside: dict[str, Aside] = {}
 
     @abstractmethod
@@ -177,21 +179,22 @@ class Run(ABC):
         if client := self.term.roster.clients.get(name):
             client.credits[entry.run], client.credited = entry.credits[name], self.term.roster.serial()
 
-    def standing(self) -> Standing:
-        entry, outcome, reason = self.entry, self.keeper.outcome, None
-        state: State = "running"
+    def state(self) -> tuple[State, str | None]:
+        """With what it is waiting for, other than a feeder's next call."""
+        entry, outcome = self.entry, self.keeper.outcome
+        if outcome and outcome.is_cancelled:
+            return "cancelled", None
         if outcome:
-            state = (
-                "cancelled"
-                if outcome.is_cancelled
-                else "failed"
-                if outcome.fault or outcome.error
-                else "finished"
-            )
-        elif entry.is_paused and not self.slots:
-            state, reason = "paused", "`aurora resume`"
-        elif reason := self.keeper.obstacle() or (None if entry.outcome else self.waiting_for()):
-            state = "waiting"
+            return "failed" if outcome.fault or outcome.error else "finished", None
+        if entry.is_paused and not self.slots:
+            return "paused", "`aurora resume`"
+        reason = self.keeper.obstacle() or (None if entry.outcome else self.waiting_for())
+        return "waiting" if reason else "running", reason
+
+    def standing(self) -> Standing:
+        entry, (state, reason) = self.entry, self.state()
+        if state == "running" and self.is_idle:
+            state, reason = "waiting", "a call from a feeder"
         unfit = {} if entry.outcome else {client.name: why for client, why in self.unfit().items()}
         span = entry.package.start, entry.package.until
         return Standing(
@@ -206,7 +209,7 @@ class Run(ABC):
             self.note,
             entry.package.is_tasks,
             *self.chronicler.pace(entry.package.until),
-            self.held_back_by(),
+            None if self.is_idle else self.held_back_by(),
         )
 
     def _on_loss(self, what: str) -> None:
