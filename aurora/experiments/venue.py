@@ -69,7 +69,8 @@ class Venue:
             expedition = Expedition(study.model, trials, None if self.grid is None else self.files)
             parcel = dataclasses.replace(study, model=pickle.dumps(expedition, PROTOCOL))
             needs = Needs(requirements=self.requirements)
-            return Job(parcel, report, needs, len(trials), workers or len(trials), bool(workers))
+            leases, subject = workers or len(trials), getattr(self.study.function, "__name__", "")
+            return Job(parcel, report, needs, len(trials), leases, bool(workers), subject=subject)
 
         out = None if self.grid is None else self.out
         try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,23 +51,23 @@ class Attendance:
     def on_standing_grid(self, address: str | os.PathLike[str], job: Callable[[], Job]) -> Result:
         """A run whose submitter was killed goes on, and is taken up again by one with the same folder."""
         with connection.standing(address) as grid:
-            token = self.depot.ticket and self.depot.ticket.token
-            if not (
-                token
-                and isinstance(grid.ask(Watch(token, PAST_ALL_CHUNKS), Message, PATIENCE_SECONDS), Status)
-            ):
-                token = self.depot.new_token()
-                grid.do(grid.submitter.submit(token, token, job()))
+            run_id = self.depot.ticket and self.depot.ticket.token
+            found = run_id and grid.ask(Watch(run_id, PAST_ALL_CHUNKS), Message, PATIENCE_SECONDS)
+            if not (run_id and isinstance(found, Status)):
+                run_id = (new := job()).new_id()
+                self.depot.write_ticket(run_id)
+                grid.do(grid.submitter.submit(secrets.token_hex(8), run_id, new))
+            is_kept = False
             try:
-                return grid.do(grid.submitter.follow(token, self.collector, self.watcher))
+                return grid.do(grid.submitter.follow(run_id, self.collector, self.watcher))
             except OSError as error:
-                error.add_note(f"The grid still has the run; `aurora results {token}` fetches it.")
-                token = None
+                error.add_note(f"The grid still has the run; `aurora results {run_id}` fetches it.")
+                is_kept = True
                 raise
             finally:
-                with contextlib.suppress(GridError):
-                    if token:
-                        grid.do(grid.submitter.ask(Remove(token)), patience_seconds=2.0)
+                if not is_kept:
+                    with contextlib.suppress(GridError):
+                        grid.do(grid.submitter.ask(Remove(run_id)), patience_seconds=2.0)
 
 
 @contextlib.contextmanager

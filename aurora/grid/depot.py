@@ -5,7 +5,6 @@ With a folder for results it is kept there until the run is over, and otherwise 
 
 import contextlib
 import functools
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -76,15 +75,11 @@ class Depot:
             )
         return ticket
 
-    def write_ticket(self, token: str | None = None) -> None:
+    def write_ticket(self, run_id: str | None = None) -> None:
         if self._path:
-            self.ticket = Ticket(FORMAT, self._report.identity, self._report.settings.compile, token)
+            self.ticket = Ticket(FORMAT, self._report.identity, self._report.settings.compile, run_id)
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
             folders.write_whole(self._path, msgspec.json.encode(self.ticket))
-
-    def new_token(self) -> str:
-        self.write_ticket(token := secrets.token_hex(8))
-        return token
 
     @functools.cached_property
     def disks(self) -> Disks:

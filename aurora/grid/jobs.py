@@ -1,6 +1,8 @@
 """A package that is ready to be given to a grid."""
 
 import math
+import re
+import secrets
 from dataclasses import dataclass
 
 import msgspec
@@ -11,6 +13,8 @@ from aurora.kernel.partition import Partition
 from aurora.kernel.shipping import Parcel
 from aurora.protocol import blobs
 from aurora.protocol.runs import LeaseId, Needs, Package, Sync
+
+LONGEST_SUBJECT = 40
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,14 @@ class Job:
     saving_seconds: float = 0.0
     is_replayed: bool = False
     feeders: int = 0
+    # Such as its first LP class or its function.
+    subject: str = ""
+
+    def new_id(self) -> str:
+        """For a run that has not been given one. It says what the run is, and needs no quotes in a shell."""
+        kind = "session" if self.feeders else "sweep" if self.report.is_sweep else "run"
+        words = re.findall(r"\w+", self.subject[:LONGEST_SUBJECT])
+        return "-".join([kind, *words, secrets.token_hex(4)])
 
     def package(self, run: str, is_alone: bool = False) -> Package:
         parcel, settings = self.parcel, self.report.settings

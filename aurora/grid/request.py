@@ -75,6 +75,7 @@ class Request:
             program.size,
             self.saving_seconds,
             program.is_replayed,
+            subject=program.sorts[0].spec.name if program.sorts else "",
         )
 
     def standing_job(self) -> Job:

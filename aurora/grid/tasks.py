@@ -34,7 +34,8 @@ class TaskRequest:
         parcel = shipping.parcel(tasks, Reach([tasks.plugin]))
         identity = hashlib.sha256(parcel.code + parcel.model).hexdigest()
         report = Report(Settings(until=float(tasks.units)), identity, {}, tasks.units)
-        return Job(parcel, report, needs, tasks.units, self.workers or tasks.units, bool(self.workers))
+        leases, is_pinned = self.workers or tasks.units, bool(self.workers)
+        return Job(parcel, report, needs, tasks.units, leases, is_pinned, subject=needs.capability or "")
 
     def run(self, grid: str | None, out: Path, capability: Capability | None) -> Result:
         job = self.standing_job()

@@ -51,7 +51,7 @@ class GridStage:
             depot.load(job)
             link, name, run = embedded.open(), RUN, RUN
         else:
-            link, name = stack.enter_context(connection.standing(grid)), name or run
+            link, name = stack.enter_context(connection.standing(grid)), name or job.new_id()
             self.shipped = set(msgspec.msgpack.decode(job.parcel.code))
             if feeder == 0:
                 link.do(link.submitter.submit(run, name, job))
