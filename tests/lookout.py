@@ -8,12 +8,11 @@ import msgspec
 
 from aurora import folders
 from aurora.grid import connection
-from aurora.host import addresses
 from aurora.protocol.core import GridError
-from aurora.protocol.messages import Overview, Role, Survey
+from aurora.protocol.messages import Overview, Survey
 
 if __name__ == "__main__":
-    with connection.standing(addresses.default_broker(Role.SUBMITTER)) as link:
+    with connection.standing(None) as link:
         while True:
             with contextlib.suppress(GridError):
                 news = msgspec.structs.asdict(link.ask(Survey(), Overview)) | {"at": time.time()}

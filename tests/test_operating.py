@@ -131,6 +131,22 @@ def test_a_handle_can_be_left_and_picked_up_and_the_shell_does_the_same(lab):
         run.logs()
 
 
+def test_a_run_that_has_no_id_of_its_own_is_named_for_what_it_is(lab):
+    def cry(seed):
+        return 1
+
+    def look(_):
+        seen.update(run["id"] for run in ([] if len(seen) > 2 else lab.status()["runs"]))
+
+    lab.up()
+    lab.start("a2client", keys="")
+    grid, seen = f"127.0.0.1:{lab.port}", set()
+    aurora.submit(single(Crier), 3)
+    with aurora.Session(single(Crier), grid=grid):
+        aurora.sweep(cry, grid=grid, progress=look)
+    assert sorted(each.rpartition("-")[0] for each in seen) == ["run-Crier", "session-Crier", "sweep-cry"]
+
+
 def test_the_doctor_names_each_cause(lab, monkeypatch):
     def diagnosis(machine=None, fails=True):
         return lab.call("aurora", "doctor", "--grid", f"127.0.0.1:{lab.port}", machine=machine, fails=fails)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import time
+from unittest import mock
 
 import distributed
 import psutil
@@ -57,6 +58,15 @@ def test_a_cluster_that_grows_and_shrinks_gives_the_one_process_digest(lab):
     assert (result.stats["clients_used"], result.stats["leases_lost"]) == (3, 0)
     for secret in (token, *keys.read_token(token)[1].secret.values()):
         assert repr(secret)[1:-1] not in repr(family)
+
+
+def test_a_machine_that_has_joined_as_a_client_attaches_to_that_grid(lab, monkeypatch):
+    lab.up()
+    token = lab.call("aurora", "invite").split()[0]
+    monkeypatch.setenv("AURORA_HOME", str(lab.folder / "desk"))
+    keys.join(token)
+    aurora.pool.attach(client := mock.Mock())
+    assert f":{lab.port}".encode() in client.register_plugin.call_args.args[0]._terms
 
 
 def test_an_option_that_a_system_would_ignore_is_refused():

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from aurora.client.supervisor import ClientOptions
 from aurora.grid.depot import Disks
 from aurora.grid.submitter import Submitter
 from aurora.host import addresses, keys, nodes
-from aurora.host.addresses import BrokerAddress
+from aurora.host.addresses import Grid
 from aurora.host.background import Background
 from aurora.host.errands import Capability
 from aurora.host.keys import Keys
@@ -78,9 +77,8 @@ class Connection:
         return expect(self.do(self.submitter.ask(message, patience_seconds, of_broker)), wanted)
 
 
-def standing(grid: str | os.PathLike[str] | BrokerAddress, role: Role = Role.SUBMITTER) -> Connection:
-    """Connect to a grid, given its broker's address or an ini file with a [Broker] section."""
-    broker = grid if isinstance(grid, BrokerAddress) else addresses.find_broker(grid)
+def standing(grid: Grid, role: Role = Role.SUBMITTER) -> Connection:
+    broker = addresses.find_broker(grid, role)
     return Connection(broker.endpoint, keys.load(role, broker.ip, broker.port), role)
 
 

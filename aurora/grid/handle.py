@@ -1,7 +1,6 @@
 """A run that has been left with a standing grid."""
 
 import contextlib
-import os
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,21 +14,18 @@ from aurora.grid.progress import Watcher, watching
 from aurora.grid.request import check
 from aurora.grid.result import Result
 from aurora.grid.submitter import PATIENCE_SECONDS
-from aurora.host import addresses
-from aurora.host.addresses import BrokerAddress
+from aurora.host.addresses import Grid, find_broker
 from aurora.kernel.faults import Fault
 from aurora.model import importing
 from aurora.model.model import Model
 from aurora.protocol.chronicles import Line
-from aurora.protocol.messages import Ok, Order, Recount, Remove, Role, Standing, Story
+from aurora.protocol.messages import Message, Ok, Order, Recount, Remove, Standing, Story
 
-Grid = str | os.PathLike[str] | BrokerAddress | None
+Verb = Literal["pause", "resume", "cancel", "remove"]
 
 
-def locate(grid: Grid) -> BrokerAddress:
-    if grid is None:
-        return addresses.default_broker(Role.SUBMITTER)
-    return grid if isinstance(grid, BrokerAddress) else addresses.find_broker(grid)
+def order_for(run_id: str, verb: Verb) -> Message:
+    return Remove(run_id) if verb == "remove" else Order(run_id, verb)
 
 
 def failure_in(story: Story) -> str | None:
@@ -51,7 +47,7 @@ class Run:
     grid: Grid = None
 
     def connect(self) -> connection.Connection:
-        return connection.standing(locate(self.grid))
+        return connection.standing(self.grid)
 
     def story(self) -> Story:
         with self.connect() as link:
@@ -67,9 +63,9 @@ class Run:
             filter(None, [*map(show_line, story.chronicle.lines), failure_in(story) if story.fault else None])
         )
 
-    def order(self, verb: Literal["pause", "resume", "cancel", "remove"]) -> None:
+    def order(self, verb: Verb) -> None:
         with self.connect() as link:
-            link.ask(Remove(self.id) if verb == "remove" else Order(self.id, verb), Ok, PATIENCE_SECONDS)
+            link.ask(order_for(self.id, verb), Ok, PATIENCE_SECONDS)
 
     def pause(self) -> None:
         """It gives up its cores at a checkpoint, or as its tasks end."""
@@ -123,9 +119,10 @@ def submit(
     importing.intercept({"model": model, "until": until, "seed": seed, **options})
     for name in options.keys() & {"out", "progress"}:
         raise TypeError(f"give {name} to the run's result(), and not to submit()")
-    token, broker = secrets.token_hex(8), locate(grid)
+    broker = find_broker(grid)
     request = check(model, until, seed, grid=broker, **options)
     request.compile(lambda _: None)
-    with (run := Run(id or token, str(broker))).connect() as link:
-        link.do(link.submitter.submit(token, run.id, request.standing_job()))
+    job = request.standing_job()
+    with (run := Run(id or job.new_id(), str(broker))).connect() as link:
+        link.do(link.submitter.submit(secrets.token_hex(8), run.id, job))
     return run

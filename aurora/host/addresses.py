@@ -40,6 +40,10 @@ class BrokerAddress(Section):
             return str(probe.getsockname()[0])
 
 
+# HOST, HOST:PORT, a file of settings with a [Broker] section, or None for this machine's own grid.
+Grid = str | os.PathLike[str] | BrokerAddress | None
+
+
 class _Notice(msgspec.Struct):
     address: BrokerAddress
     process: int
@@ -68,8 +72,9 @@ def broker_in(ini: Ini, role: Role) -> BrokerAddress:
     return given if ini.keys("Broker") else default_broker(role)
 
 
-def find_broker(grid: str | os.PathLike[str], role: Role = Role.SUBMITTER) -> BrokerAddress:
-    """From HOST, HOST:PORT or a file of settings."""
+def find_broker(grid: Grid, role: Role = Role.SUBMITTER) -> BrokerAddress:
+    if grid is None or isinstance(grid, BrokerAddress):
+        return grid or default_broker(role)
     if not isinstance(grid, str) or grid.lower().endswith(SUFFIXES) or os.path.isfile(grid):
         return broker_in(Ini(Path(grid)), role)
     host, _, port = grid.removeprefix("tcp://").partition(":")

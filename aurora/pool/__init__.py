@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from aurora.grid.connection import Connection
-from aurora.grid.handle import Grid, locate
 from aurora.host import keys
+from aurora.host.addresses import BrokerAddress, Grid, find_broker
 from aurora.protocol.messages import FindMaster, Master, Role
 
 if TYPE_CHECKING:
@@ -22,7 +22,9 @@ def attach(
     from aurora.pool.plugin import Attachment
 
     invited = keys.read_token(token, Role.CLIENT)[1] if token else None
-    broker = locate("{}:{}".format(*invited.broker) if invited and invited.broker and grid is None else grid)
+    if grid is None and invited and invited.broker:
+        grid = BrokerAddress(*invited.broker)
+    broker = find_broker(grid, Role.CLIENT)
     own = invited or keys.load(Role.CLIENT, broker.ip, broker.port)
     # Here, since the clients themselves would wait for ever, where nobody sees it.
     with Connection(broker.endpoint, own, Role.CLIENT) as link:
