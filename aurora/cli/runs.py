@@ -1,8 +1,9 @@
 """The commands that act on one uploaded run."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -17,12 +18,12 @@ from aurora.cli.terminal import (
 )
 from aurora.grid import sheets
 from aurora.grid.connection import printable
-from aurora.grid.handle import Run, failure_in, show_line
+from aurora.grid.handle import Run, Verb, failure_in, show_line
 from aurora.protocol.messages import Recount, Story
 
 RunId = Annotated[str, typer.Argument(metavar="ID")]
 FOLLOW_SECONDS = 0.5
-ORDERS = {
+ORDERS: dict[str, tuple[Verb, str, str]] = {
     "pause": ("pause", "Paused", "Have a run give up its cores, at a checkpoint or as its tasks end."),
     "resume": ("resume", "Resumed", "Let a paused run go on."),
     "cancel": ("cancel", "Cancelled", "End a run for good. Its log and finished tasks stay on the grid."),
@@ -71,7 +72,7 @@ def logs(
             print(printable(failure_in(story) or ""))
 
 
-def _order(verb: Any, done: str) -> Any:
+def _order(verb: Verb, done: str) -> Callable[..., None]:
     def order(run_id: RunId, grid: GridOption = None, config: ConfigOption = None) -> None:
         with command():
             Run(run_id, broker_of(grid, config)).order(verb)

@@ -19,21 +19,23 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from aurora.dashboard import metrics, uploading
-from aurora.dashboard.results import Larder, Pending
+from aurora.dashboard.results import Fetched, Larder, Pending
 from aurora.grid import overview
-from aurora.grid.handle import Run, failure_in
+from aurora.grid.handle import Verb, failure_in, order_for
 from aurora.grid.submitter import Submitter
 from aurora.host import access
 from aurora.host.addresses import BrokerAddress
 from aurora.host.background import Background
 from aurora.model.errors import ModelError
 from aurora.protocol.core import GridError, expect
-from aurora.protocol.messages import Message, Overview, Recount, Story, Survey
+from aurora.protocol.messages import Message, Ok, Overview, Recount, Story, Survey
 
 T = TypeVar("T")
 
 STATIC = Path(__file__).with_name("static")
-PATIENCE_SECONDS, TICKET_SECONDS = 1.0, 60.0
+# The page repeats a refresh by itself. What it asks only once outwaits a failover.
+REFRESH_SECONDS, PATIENCE_SECONDS = 1.0, 60.0
+TICKET_SECONDS = 60.0
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; form-action 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -49,7 +51,7 @@ class Query(msgspec.Struct):
     table: str = ""
     column: str = ""
     kind: Literal["parquet", "csv", "zip"] = "zip"
-    verb: Literal["pause", "resume", "cancel", "remove"] | None = None
+    verb: Verb | None = None
 
 
 def _json(value: Any, status: int = 200) -> Response:
@@ -66,7 +68,7 @@ class Dashboard:
         credential: str,
     ) -> None:
         self._broker, self._submitter, self._background = broker, submitter, background
-        self._folder, self._credential, self._larder = folder, credential, Larder(folder)
+        self._folder, self._credential, self._larder = folder, credential, Larder(broker, folder)
         # A download is a plain link, which can carry no header. So each gets a secret of its own.
         self._tickets: dict[str, tuple[Path, float]] = {}
 
@@ -74,12 +76,12 @@ class Dashboard:
         def asset(path: Path) -> Callable[[Request], Response]:
             return lambda _: Response(path.read_bytes(), 200, HEADERS, TYPES[path.suffix])
 
-        readers = {
+        readers: dict[str, Callable[[Query], Any]] = {
             "grid": self._grid,
             "run": self._story,
-            "result": self._result,
-            "table": self._table,
-            "plot": self._plot,
+            "result": lambda query: self._fetch(query).describe(),
+            "table": lambda query: self._fetch(query).preview(query.table),
+            "plot": lambda query: self._fetch(query).plot(query.table, query.column),
         }
         routes = [
             Route(f"/{path.name}".removesuffix("index.html"), asset(path))
@@ -119,8 +121,8 @@ class Dashboard:
 
         return serve
 
-    def _ask(self, message: Message, wanted: type[T]) -> T:
-        return expect(self._background.do(self._submitter.ask(message, PATIENCE_SECONDS)), wanted)
+    def _ask(self, message: Message, wanted: type[T], patience_seconds: float = REFRESH_SECONDS) -> T:
+        return expect(self._background.do(self._submitter.ask(message, patience_seconds)), wanted)
 
     def _grid(self, _: Query) -> Any:
         return overview.plain(self._ask(Survey(), Overview)) | {
@@ -147,26 +149,16 @@ class Dashboard:
     def _order(self, query: Query) -> None:
         if query.verb is None:
             raise ValueError("an order needs a verb")
-        Run(query.id, self._broker).order(query.verb)
+        self._ask(order_for(query.id, query.verb), Ok, PATIENCE_SECONDS)
 
-    def _result(self, query: Query) -> Any:
-        return self._larder.fetch(Run(query.id, self._broker)).describe()
-
-    def _table(self, query: Query) -> Any:
-        return self._larder.fetch(Run(query.id, self._broker)).preview(query.table)
-
-    def _plot(self, query: Query) -> Any:
-        return self._larder.fetch(Run(query.id, self._broker)).plot(query.table, query.column)
+    def _fetch(self, query: Query) -> Fetched:
+        return self._larder.fetch(self._ask(Recount(query.id), Story, PATIENCE_SECONDS))
 
     def _ticket(self, query: Query) -> str:
-        path, ticket = (
-            self._larder.fetch(Run(query.id, self._broker)).file(query.kind, query.table),
-            secrets.token_urlsafe(),
-        )
-        now = time.monotonic()
-        self._tickets = {name: each for name, each in list(self._tickets.items()) if each[1] > now} | {
-            ticket: (path, now + TICKET_SECONDS)
-        }
+        path = self._fetch(query).file(query.kind, query.table)
+        ticket, now = secrets.token_urlsafe(), time.monotonic()
+        fresh = {name: each for name, each in list(self._tickets.items()) if each[1] > now}
+        self._tickets = fresh | {ticket: (path, now + TICKET_SECONDS)}
         return f"download/{ticket}"
 
     def _download(self, request: Request) -> Response:

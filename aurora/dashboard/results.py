@@ -18,6 +18,8 @@ from aurora.grid import sheets
 from aurora.grid.handle import Run
 from aurora.grid.result import Result
 from aurora.grid.submitter import RunFailed
+from aurora.host.addresses import BrokerAddress
+from aurora.protocol.messages import Story
 
 RESULTS_KEPT, PATIENCE_SECONDS = 4, 1.0
 PREVIEW_ROWS, MOST_LISTED, LONGEST_CELL, BINS = 50, 200, 200, 300
@@ -32,10 +34,8 @@ class Fetched:
         self._files = sorted(path for path in (folder / "result").rglob("*") if path.is_file())
 
     def describe(self) -> dict[str, Any]:
-        result, names = (
-            self._result,
-            [path.relative_to(self.folder / "result").as_posix() for path in self._files],
-        )
+        result = self._result
+        names = [path.relative_to(self.folder / "result").as_posix() for path in self._files]
         summary = list(result.summary.items()) if result else []
         return {
             "digest": result and result.digest,
@@ -120,11 +120,12 @@ class Pending(Exception):
 class Larder:
     """The results that were last asked for, by the runs' tokens.
 
-    Each is fetched on a thread of its own, since a fetch outwaits an absent store and a request must not.
+    Each is fetched on a thread and a connection of its own. A fetch outwaits an absent store and writes
+    large files, and neither may hold up a request.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+    def __init__(self, broker: BrokerAddress, folder: Path) -> None:
+        self._broker, self._folder, self._lock = broker, folder, threading.Lock()
         self._kept: dict[str, Future[Fetched]] = {}
 
     def _begin(self, run: Run, is_partial: bool) -> Future[Fetched]:
@@ -140,8 +141,8 @@ class Larder:
         threading.Thread(target=fetch, name="aurora results", daemon=True).start()
         return future
 
-    def fetch(self, run: Run) -> Fetched:
-        story = run.story()
+    def fetch(self, story: Story) -> Fetched:
+        run = Run(story.standing.id, self._broker)
         is_partial = story.standing.is_tasks and story.standing.state in ("failed", "cancelled")
         if story.standing.state != "finished" and not is_partial:
             raise ValueError(f"the run has no results, since it is {story.standing.state}")

@@ -1,6 +1,5 @@
 """The submitter's core: it uploads a package, follows its run and fetches what the run publishes."""
 
-import logging
 import math
 from collections.abc import Callable
 from typing import TypeVar
@@ -58,9 +57,6 @@ def why_waiting(standing: Standing) -> str:
 
 
 class Submitter(Member):
-    # The dashboard makes one for each order.
-    chatter = logging.DEBUG
-
     def __init__(self, broker: str, on_note: Callable[[str], None] = lambda _: None) -> None:
         super().__init__(broker)
         self.on_note = on_note

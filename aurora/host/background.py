@@ -15,7 +15,7 @@ class Background:
     def __init__(self, loop: Loop, core: Core, check: Callable[[], None] = lambda: None) -> None:
         self._loop, self._core, self._check = loop, core, check
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._serve, name="aurora feeder", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="aurora background", daemon=True)
         self._thread.start()
 
     def _serve(self) -> None:
