@@ -1,13 +1,15 @@
 """Real daemons on loopback, as if on several machines."""
 
 import contextlib
-import json
 import os
-import re
 import shutil
 import subprocess
 
+import msgspec
 from processes import ROOT, call, eventually, free_port, running
+
+from aurora.grid import connection, overview
+from aurora.protocol.messages import Overview, Survey
 
 
 class Lab(contextlib.ExitStack):
@@ -39,8 +41,9 @@ class Lab(contextlib.ExitStack):
         process.said = path.read_text
         return process
 
-    def up(self):
-        process = self.start("aurora", "up", "--grid", f"127.0.0.1:{self.port}")
+    def up(self, dashboard=False):
+        switch = "--dashboard" if dashboard else "--no-dashboard"
+        process = self.start("aurora", "up", "--grid", f"127.0.0.1:{self.port}", switch)
         eventually(lambda: "is up" in process.said())
         return process
 
@@ -48,4 +51,6 @@ class Lab(contextlib.ExitStack):
         return call(program, *arguments, cwd=self.folder / cwd, fails=fails, env=self.env(machine))
 
     def status(self):
-        return json.loads(re.sub(r"Waiting: .*\n", "", self.call("aurora", "status", "--json")))
+        """As `aurora status --json` gives it, without the second that a process takes to start."""
+        with connection.standing(f"127.0.0.1:{self.port}") as link:
+            return msgspec.json.decode(msgspec.json.encode(overview.plain(link.ask(Survey(), Overview))))

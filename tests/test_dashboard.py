@@ -50,7 +50,7 @@ model.add(Drum, 4)
 
 @pytest.fixture
 def link(lab):
-    process = lab.up()
+    process = lab.up(dashboard=True)
     return re.search(r"Open (\S+)", process.said())[1]
 
 

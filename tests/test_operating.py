@@ -112,6 +112,7 @@ def test_a_handle_can_be_left_and_picked_up_and_the_shell_does_the_same(lab):
         "paused",
         "running",
     ]
+    assert json.loads(lab.call("aurora", "status", "--json")).keys() == lab.status().keys()
     assert "is held back by unit 0 on" in lab.call("aurora", "status")
     endless.cancel()
     with pytest.raises(aurora.GridError, match="it was cancelled"):
@@ -135,15 +136,12 @@ def test_a_run_that_has_no_id_of_its_own_is_named_for_what_it_is(lab):
     def cry(seed):
         return 1
 
-    def look(_):
-        seen.update(run["id"] for run in ([] if len(seen) > 2 else lab.status()["runs"]))
-
     lab.up()
     lab.start("a2client", keys="")
     grid, seen = f"127.0.0.1:{lab.port}", set()
     aurora.submit(single(Crier), 3)
     with aurora.Session(single(Crier), grid=grid):
-        aurora.sweep(cry, grid=grid, progress=look)
+        aurora.sweep(cry, grid=grid, progress=lambda _: seen.update(r["id"] for r in lab.status()["runs"]))
     assert sorted(each.rpartition("-")[0] for each in seen) == ["run-Crier", "session-Crier", "sweep-cry"]
 
 
