@@ -184,6 +184,7 @@ def test_failed_runs_are_reported_and_the_rest_kept(tmp_path):
         (noisy, {"precision": {"y": 1}}, "y, which is not an output"),
         (noisy, {"precision": {"x": "small"}}, "must be above 0"),
         (noisy, {"max_replications": 5}, "with a precision"),
+        (noisy, {"precision": {"x": 1}, "max_replications": 0}, "max_replications must be from 2"),
         (noisy, {"until": 5}, "until and warmup are for"),
         (noisy, {"files": ["nowhere.csv"]}, "does not exist"),
         (noisy, {"files": [os.__file__]}, "not inside the current folder"),

@@ -31,9 +31,8 @@ class Plan:
             first = range(whole("replications", replications, 1, MOST_RUNS))
         self.most = len(first)
         if precision:
-            self.most = whole(
-                "max_replications", most or max(1000, len(first)), max(len(first), 2), MOST_RUNS
-            )
+            most = max(1000, len(first)) if most is None else most
+            self.most = whole("max_replications", most, max(len(first), 2), MOST_RUNS)
             first = range(min(max(len(first), LEAST_REPLICATIONS), self.most))
         design.check_size(points * self.most)
         self.replications = [first] * points
@@ -41,7 +40,10 @@ class Plan:
         self._open = list(range(points if precision else 0))
 
     def missing(self, keys: list[bytes], journal: Journal, seed: int) -> list[Trial]:
-        """Replication by replication, so that a batch or an interrupted sweep has some of every point."""
+        """Replication by replication, so that an interrupted sweep has some of every point.
+
+        Nor can a point that always crashes then use up the crashes that a sweep may have.
+        """
         while True:
             pairs = enumerate(zip(keys, self.replications, strict=True))
             absent = sorted((k, index) for index, (key, ks) in pairs for k in ks if not journal.has(key, k))
