@@ -52,10 +52,8 @@ def client(
                 settings.SECTION, "Bind" if own.bind else "IP", "is for a push client, which needs a Port"
             )
         broker = addresses.broker_in(ini, Role.CLIENT)
-        place, own_keys = (
-            own.place(ini, broker) if own.port else None,
-            keys.load(Role.CLIENT, broker.ip, broker.port),
-        )
+        place = own.place(ini, broker) if own.port else None
+        own_keys = keys.load(Role.CLIENT, broker.ip, broker.port)
         manners = own.manners(ini, dedicated or own.dedicated)
         if install:
             print(autostart.install(ini.path, log_file or own.log_file, manners.is_dedicated))
@@ -78,8 +76,8 @@ def client(
                 options,
                 capability,
                 place,
-                own.install_requirements,
-                not manners.is_dedicated,
+                may_install=own.install_requirements,
+                is_guest=not manners.is_dedicated,
             )
             log.info(
                 "a2client %s is joining %s to %s, with %d core(s), Whetstone %g and Dhrystone %g",

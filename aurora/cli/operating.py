@@ -13,15 +13,7 @@ from aurora.cli.terminal import ConfigOption, GridOption, broker_of, command, ta
 from aurora.grid import connection
 from aurora.host import addresses, keys
 from aurora.protocol.core import GridError
-from aurora.protocol.messages import (
-    Forget,
-    Invite,
-    Keyring,
-    ListKeys,
-    Ok,
-    Revoke,
-    Role,
-)
+from aurora.protocol.messages import Forget, Invite, Keyring, ListKeys, Ok, Revoke, Role
 
 
 def _as_operator(grid: str | None, config: ConfigOption) -> connection.Connection:

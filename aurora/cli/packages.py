@@ -10,6 +10,7 @@ import msgspec
 
 from aurora.cli import sources
 from aurora.cli.sources import as_modeller
+from aurora.grid.request import MOST_WORKERS
 from aurora.grid.tasks import TaskRequest
 from aurora.host import environments
 from aurora.host.addresses import BrokerAddress
@@ -33,7 +34,7 @@ class Settings(Section):
     type: Literal["PDES", "TASK-PARALLEL"] = "PDES"
     id: Name | None = msgspec.field(default=None, name="ID")
     work_units: Units | None = None
-    workers: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
+    workers: Annotated[int, msgspec.Meta(ge=1, le=MOST_WORKERS)] | None = None
     memory: Annotated[float, msgspec.Meta(ge=0, le=4_000_000)] = 0
     deadline: Amount = 0
     whetstone: Amount = 0
@@ -193,12 +194,8 @@ class _Loader:
         values = ini.values("Parameters", plugin_types | own_types)
         for name in values.keys() & own_types.keys():
             setattr(own, name, values[name])
-        own.id, own.work_units, own.input_files = (
-            given.id or self._name,
-            given.work_units or 0,
-            given.input_files,
-        )
-        own.begin_time, own.end_time = given.begin_time, given.end_time
+        own.id, own.work_units = given.id or self._name, given.work_units or 0
+        own.begin_time, own.end_time, own.input_files = given.begin_time, given.end_time, given.input_files
         own.parameters = {name: value for name, value in values.items() if name in plugin_types}
         as_modeller(own.app_initialize)
         if not (own.work_units or given.work_units):

@@ -86,9 +86,8 @@ def start_pool(
         broker = broker_of(grid, config, Role.CLIENT)
         if access.resolve(str(broker))[1]:
             typer.echo(f"The grid is at {broker}, which only jobs on this machine can reach.", err=True)
-        (folder := (folder or folders.home() / "pool").absolute()).mkdir(
-            mode=0o700, parents=True, exist_ok=True
-        )
+        folder = (folder or folders.home() / "pool").absolute()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         address = host or broker.facing_address()
         kind = {"slurm": "SLURMCluster", "htcondor": "HTCondorCluster", "pbs": "PBSCluster"}[system]
         cluster = getattr(dask_jobqueue, kind)(

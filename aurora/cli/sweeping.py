@@ -60,16 +60,14 @@ def sweep(
     with command(f"To resume, run it again with --out {folder}"), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(printable(str(message)), file=sys.stderr)
         result = sweeping.sweep(
-            *(
-                found,
-                axes,
-                only or (1 if replications is None else replications),
-                seed,
-                until,
-                workers,
-                grid,
-                folder,
-            ),
+            found,
+            axes,
+            only or (1 if replications is None else replications),
+            seed=seed,
+            until=until,
+            workers=workers,
+            grid=grid,
+            out=folder,
             warmup=warmup,
             precision=_pairs(precision) or None,
             max_replications=max_replications,

@@ -102,12 +102,8 @@ def status(
         while True:
             found = link.ask(Survey(), Overview, math.inf if watch else 10.0)
             if as_json:
-                print(
-                    msgspec.json.format(
-                        msgspec.json.encode(overview.plain(found)), indent=0 if watch else 2
-                    ).decode(),
-                    flush=True,
-                )
+                text = msgspec.json.encode(overview.plain(found))
+                print(msgspec.json.format(text, indent=0 if watch else 2).decode(), flush=True)
             else:
                 if watch:
                     Console().clear()

@@ -128,11 +128,7 @@ class Supervisor(Member):
             sharers = sum(not each.windows_left for each in self._berths)
             assignment.windows = min(spare, 1) if isinstance(lease.work, int) else -(-spare // sharers)
         if (lease and lease.name) != (old and old.name):
-            log.info(
-                "Core %d: %s",
-                assignment.slot,
-                f"working on {lease.name}" if lease else "idle",
-            )
+            log.info("Core %d: %s", assignment.slot, f"working on {lease.name}" if lease else "idle")
         berth.assign(assignment, self.now)
         if lease and isinstance(lease.work, int) and berth.token:
             # A task counts from when it is taken, and its worker need not say so.

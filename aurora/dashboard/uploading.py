@@ -34,21 +34,10 @@ def upload(
             # Or else it would be named after the temporary folder.
             options["id"] = options.get("id") or "model"
         words = [f"--{name}={options[name]}" for name in OPTIONS if options.get(name)]
+        command = [sys.executable, "-P", "-X", "utf8", "-m", "aurora", "upload", f"--grid={broker}"]
         try:
             done = subprocess.run(
-                [
-                    sys.executable,
-                    "-P",
-                    "-X",
-                    "utf8",
-                    "-m",
-                    "aurora",
-                    "upload",
-                    f"--grid={broker}",
-                    *words,
-                    "--",
-                    source,
-                ],
+                [*command, *words, "--", source],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

@@ -55,10 +55,8 @@ class Sweep:
         import pyarrow as pa
 
         indexes = pa.array([index for index, runs in enumerate(self._runs) for _ in runs])
-        replications, runs = (
-            [k for runs in self._runs for k in runs],
-            [r for rs in self._runs for r in rs.values()],
-        )
+        replications = [k for runs in self._runs for k in runs]
+        runs = [run for each in self._runs for run in each.values()]
         columns = [column.take(indexes) for column in self._parameters()]
         columns += [pa.array(replications), pa.array(design.seeds_of(self._seed, replications))]
         columns += [_numbers([run.get(name) for run in runs]) for name in self.outputs]

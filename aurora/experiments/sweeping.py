@@ -8,7 +8,6 @@ import math
 import os
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -81,20 +80,20 @@ def sweep(
     study = Study(fn, points, design.keys_of(points), until, warmup)
     hashes = {name: hashlib.sha256(content).digest() for name, content in data.items()}
     identity = identify((fn, seed, until, warmup, hashes, sorted(wanted))) if folder else ""
-    by_key = dict(zip(study.keys, points, strict=True))
+    by_key, has_warned = dict(zip(study.keys, points, strict=True)), False
 
     def failed(key: bytes, replication: int, traceback: str) -> FailedRun:
         return FailedRun(by_key[key], replication, design.seeds_of(seed, [replication])[0], traceback)
 
     def on_failure(row: Row) -> None:
-        if not stats["failed"] and row.point in by_key:
+        nonlocal has_warned
+        if not has_warned and row.point in by_key:
             first = failed(row.point, row.replication, str(row.outputs))
             warnings.warn(
                 f"{first}\nThe sweep goes on, and its `failures` will list any others.", stacklevel=1
             )
-            stats["failed"] = 1
+            has_warned = True
 
-    stats: Counter[str] = Counter()
     with (
         contextlib.closing(Journal(folder, identity, on_failure)) as journal,
         watching(progress, "runs") as watcher,

@@ -57,8 +57,6 @@ class Venue:
         return None
 
     def _on_a_grid(self, trials: list[Trial], show: Show) -> None:
-        # So that a point that always crashes does not use up the crashes that a sweep may have.
-        trials = sorted(trials, key=lambda trial: trial[1])
         report, workers = Report(Settings(until=float(len(trials))), "", {}, len(trials), True), self.workers
 
         @functools.cache
@@ -86,10 +84,7 @@ class Venue:
                 Row(self.study.keys[index], k, error.units.get(unit, f"it was given up, since {error}"))
                 for unit, (index, k, _) in enumerate(trials if job.cache_info().currsize else ())
             ]
-            made = self.journal.outputs, self.journal.failures
-            self.journal.keep(
-                [row for row in rows if not any(row.replication in each[row.point] for each in made)]
-            )
+            self.journal.keep(rows)
             stats = error.stats
         self.stats["clients_used"] = max(self.stats["clients_used"], stats["clients_used"])
         self.stats["leases_lost"] += stats["leases_lost"]

@@ -33,6 +33,8 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 60.0
 # A shorter wait is not worth a word.
 QUIET_SECONDS = 2.0
+# Long enough for the master to have given a new run its cores.
+SHARING_SECONDS = 0.4
 PAST_ALL_CHUNKS = 2**62
 CLIENTS_NAMED = 20
 
@@ -125,11 +127,11 @@ class Submitter(Member):
 
     def first_news(self, run_id: str) -> Steps[Standing]:
         """Where a new run stands, once clients have had a moment to try it."""
-        give_up_at = self.now + 2 * QUIET_SECONDS
+        began_at = self.now
         while True:
             standing = (yield from self.status(run_id, patience_seconds=PATIENCE_SECONDS)).standing
             is_untried = standing.state == "running" and not standing.events
-            if self.now > give_up_at or not (is_untried or self.now < give_up_at - 1.8 * QUIET_SECONDS):
+            if self.now - began_at > (2 * QUIET_SECONDS if is_untried else SHARING_SECONDS):
                 return standing
             yield Sleep(0.05)
 

@@ -41,10 +41,8 @@ def systemd(words: list[str], environment: dict[str, str]) -> Recipe:
         *("CPUWeight=1", "IOWeight=1") * ("--dedicated" not in words),
         *("", "[Install]", "WantedBy=default.target", ""),
     ]
-    path, control = (
-        platformdirs.user_config_path("systemd") / "user" / f"{NAME}.service",
-        ["systemctl", "--user"],
-    )
+    path = platformdirs.user_config_path("systemd") / "user" / f"{NAME}.service"
+    control = ["systemctl", "--user"]
     start = [[*control, "daemon-reload"], [*control, "enable", NAME], [*control, "restart", NAME]]
     return Recipe(path, "\n".join(lines).encode(), start, [[*control, "disable", "--now", NAME]])
 

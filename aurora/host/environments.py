@@ -91,19 +91,9 @@ def _build(folder: Path, requirements: list[str], pins: list[str]) -> None:
     draft.mkdir()
     (draft / "pins.txt").write_text("\n".join(pins))
     options = ["--quiet", "--no-input", "--disable-pip-version-check", "--no-warn-conflicts"]
+    options += ["-c", "pins.txt", "--target", "site"]
     pip = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pip",
-            "install",
-            *options,
-            "-c",
-            "pins.txt",
-            "--target",
-            "site",
-            *requirements,
-        ],
+        [sys.executable, "-m", "pip", "install", *options, *requirements],
         cwd=draft,
         stdin=subprocess.DEVNULL,
         capture_output=True,

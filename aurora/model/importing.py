@@ -13,7 +13,7 @@ class _RunCalled(BaseException):
 
 
 def intercept(arguments: dict[str, Any]) -> None:
-    """Called first thing by aurora.run and aurora.sweep."""
+    """Called first thing by whatever runs a model: aurora.run, submit, sweep and Session."""
     if _is_importing.get():
         raise _RunCalled(dict(arguments))
 

@@ -106,8 +106,12 @@ class Dispatcher(Run):
                 elif not self._open_part(attempt.units):
                     del self._attempts[slot]
             idle = [slot for slot in self.rooms if slot not in self._attempts]
-            for slot in (slot for slot in idle if shards and self.can_take(slot, unit_bytes)):
-                if shards and (units := self._take() or self._copy_for(slot)):
+            for slot in idle:
+                if (
+                    shards
+                    and self.can_take(slot, unit_bytes)
+                    and (units := self._take() or self._copy_for(slot))
+                ):
                     number, home, now = next(self._numbers), shards[0].stores[0], self.term.core.now
                     is_twin = any(each.is_twin and each.units == units for each in self._attempts.values())
                     self._attempts[slot] = Attempt(number, units, self.keeper.homes(), home, now, is_twin)

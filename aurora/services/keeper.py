@@ -34,8 +34,7 @@ class _Commit:
 class Keeper:
     def __init__(self, term: Term, entry: Entry, on_loss: Callable[[str], None]) -> None:
         self._term, self._entry, self._on_loss = term, entry, on_loss
-        # What no failover can take back.
-        # A run that was over when this master took office has nothing left to do.
+        # What no failover can take back. That is all of a run that was over when this master took office.
         self.is_safe, self.outcome = entry.outcome is not None, entry.outcome
         self.chunks = entry.chunks if entry.outcome else 0
         self._commits: list[_Commit] = []
