@@ -9,7 +9,7 @@ from aurora.grid.depot import Depot
 from aurora.grid.jobs import Job
 from aurora.grid.progress import Progress, Watcher
 from aurora.grid.result import Adding
-from aurora.kernel.budget import Budget
+from aurora.kernel.budget import STRETCH_RECORD_BYTES, Budget
 from aurora.kernel.engine import Engine
 from aurora.kernel.partition import blocks
 from aurora.kernel.program import Program
@@ -29,6 +29,8 @@ class LocalRun:
         )
         self._cut = cut = depot.entry.cut if depot.entry else None
         self._budget, self.record_bytes = Budget(), 0
+        # A chunk that is kept costs a write to the disk.
+        self._chunk_bytes = CHUNK_BYTES if depot.is_kept else STRETCH_RECORD_BYTES // 2
         parts = depot.partition() or blocks(program.size, 1)
         self.engine = Engine(program, parts, [0] * parts.units, 0, cut.reached if cut else None)
 
@@ -47,12 +49,12 @@ class LocalRun:
         """Take a step until it is done, in stretches short enough for Ctrl-C and the progress bar."""
         engine, settings = self.engine, self._settings
         while True:
-            began_at = time.monotonic()
+            began_at, held = time.monotonic(), engine.record_bytes
             is_done = step(budget.handlers)
-            budget.learn(time.monotonic() - began_at, not is_done)
+            budget.learn(time.monotonic() - began_at, not is_done, engine.record_bytes - held)
             if engine.failure:
                 raise engine.failure.fault.error() from engine.cause
-            if engine.record_bytes > CHUNK_BYTES:
+            if engine.record_bytes > self._chunk_bytes:
                 self.hand_over_records()
             self._watcher(Progress(engine.reached, settings.start, settings.until, self.events))
             if is_done or pause():

@@ -53,7 +53,8 @@ def _from_words(words: np.ndarray, type_: Any) -> Any:
 
 
 def _numbers(rows: Any, column: int, dtype: type) -> np.ndarray:
-    return np.frombuffer(rows.column(column).buffers()[1], dtype, len(rows), 8 * rows.column(column).offset)
+    parts = rows.column(column).chunks
+    return np.concatenate([np.frombuffer(p.buffers()[1], dtype, len(p), 8 * p.offset) for p in parts])
 
 
 def _batches(records: Records) -> Iterator[tuple[Table, Any]]:
@@ -70,7 +71,7 @@ def _batches(records: Records) -> Iterator[tuple[Table, Any]]:
 
 def _in_order(batches: list[Any], before: float) -> tuple[Any, int]:
     """The rows by time and LP, and how many of them are before a time."""
-    rows = pa.concat_batches(batches)
+    rows = pa.Table.from_batches(batches)
     times = _numbers(rows, 0, np.float64)
     if not (times[1:] > times[:-1]).all():
         order = np.argsort(times, kind="stable")
@@ -86,7 +87,7 @@ def extract(chunks: Iterable[bytes], name: str, since: float) -> Any:
     if not (batches := [batch for each in records for table, batch in _batches(each) if table.name == name]):
         return None
     rows, early = _in_order(batches, since)
-    return pa.Table.from_batches([rows[early:]])
+    return rows[early:]
 
 
 class _Stream:
@@ -108,17 +109,16 @@ class _Stream:
         self.waiting.append(batch)
         self.size += batch.nbytes
 
-    def flush(self, before: float) -> None:
+    def take(self, before: float) -> Any:
         rows, ready = _in_order(self.waiting, before)
-        if ready:
-            self.writer.write_batch(rows[:ready])
-        self.waiting = [rows[ready:]]
-        self.size = self.waiting[0].nbytes
+        self.waiting = [batch for batch in rows[ready:].to_batches() if len(batch)]
+        self.size = sum(batch.nbytes for batch in self.waiting)
         self.flush_at = max(ROW_GROUP_BYTES, 2 * self.size)
+        return rows[:ready]
 
 
 class Writer:
-    """It works on one chunk, on a thread of its own, while the run makes the next."""
+    """It encodes one row group, on a thread of its own, while the run makes the next."""
 
     def __init__(self, path_of: Callable[[str], Path]) -> None:
         self._path_of = path_of
@@ -128,18 +128,19 @@ class Writer:
         self._last: Future[None] = self._thread.submit(lambda: None)
 
     def add(self, since: float, chunk: bytes) -> None:
-        self._last.result()
-        self._last = self._thread.submit(self._add, since, chunk)
-
-    def _add(self, since: float, chunk: bytes) -> None:
         for stream in self._streams.values():
             if stream.size > stream.flush_at:
-                stream.flush(since)
+                self._flush(stream, since)
         records = msgspec.msgpack.decode(chunk, type=Records)
         for table, batch in _batches(records):
             self._stream(table).add(batch)
         for sample, name, change in records.changes:
             self._changes[name][sample] += int(change, 16)
+
+    def _flush(self, stream: _Stream, before: float) -> None:
+        if stream.waiting and len(rows := stream.take(before)):
+            self._last.result()
+            self._last = self._thread.submit(stream.writer.write_table, rows)
 
     def _stream(self, table: Table) -> _Stream:
         if table.name not in self._streams:
@@ -152,9 +153,9 @@ class Writer:
 
     def finish(self, settings: Settings, end_time: float) -> list[str]:
         """Write what is left, and return the tables' names."""
-        self._last.result()
         for stream in self._streams.values():
-            stream.flush(math.inf)
+            self._flush(stream, math.inf)
+        self._last.result()
         names = self.close()
         if settings.sample_every is None:
             return names

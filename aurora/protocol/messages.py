@@ -41,7 +41,7 @@ from aurora.protocol.runs import (
     Units,
 )
 
-VERSION = 2
+VERSION = 3
 # Larger data travels in pieces.
 PIECE_BYTES = 1 << 20
 MOST_MESSAGE_BYTES = 64 << 20
