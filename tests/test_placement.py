@@ -35,7 +35,7 @@ def settle(seconds_per_window, leases, clients=8):
         if placement.review(pace, history[-1], clients, now, 0.3):
             history.append(placement.wanted)
             pace = Pace(time=pace.time)
-            placement.restart()
+            placement.stopwatch.restart()
     return history
 
 

@@ -11,7 +11,7 @@ import pytest
 from models import answer, rows, single, town
 
 import aurora
-from aurora.grid.outgrowing import Outgrowing
+from aurora.grid.outgrowing import Outgrowing, sample_of
 from aurora.grid.request import check
 from aurora.host import system
 from aurora.kernel.budget import Budget
@@ -107,14 +107,16 @@ def test_one_handler_sends_a_hundred_thousand(workers, compile):
 @pytest.fixture
 def eager(monkeypatch):
     """Any run counts as long, and as faster on two cores."""
-    for name in ("TRIAL_SECONDS", "WORTH_A_GRID_SECONDS", "SET_UPS_PER_MOVE"):
+    for name in ("TRIAL_SECONDS", "WORTH_A_GRID_SECONDS"):
         monkeypatch.setattr(f"aurora.grid.outgrowing.{name}", 0.0)
     monkeypatch.setattr("aurora.grid.running.WORKER_START_SECONDS", 0.0)
-    monkeypatch.setattr(Outgrowing, "best", lambda *_: 2)
+    monkeypatch.setattr("aurora.services.placement.Sample.best", lambda *_: 2)
 
 
 def test_a_run_stays_in_this_process_unless_its_windows_are_heavy_and_its_records_few():
-    best = Outgrowing(check(town(), sync="conservative"), 2).best
+    def best(*stretch):
+        return sample_of(check(town(), sync="conservative"), *stretch).best(2)
+
     assert best(1.0, 1.0, 1000, 0, 0) == 2
     assert best(1.0, 1e6, 10**7, 0, 0) == best(1.0, 1.0, 1000, 2e8, 0) == best(1.0, 1.0, 1000, 0, 0.5) == 1
 

@@ -1,7 +1,6 @@
 """One lease, from its cut to its end: rounds with the message stores, and uploads to the state stores."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -32,8 +31,6 @@ T = TypeVar("T")
 CHUNK_BYTES = 8 << 20
 # A shift is slow to bring into memory, so it computes for longer once it is there.
 SHIFT_SECONDS = 2.0
-# This share of an optimistic window's new ground is run during the exchange, which then costs no time.
-OVERLAP = 0.25
 
 
 def fetch(core: Core, lease: Lease, blob: Blob) -> Steps[bytes]:
@@ -71,8 +68,7 @@ class Tenure:
         self._meter, self._turnstile = meter, turnstile
         self._budget = Budget()
         self._compute_seconds = 0.0
-        # The end of the last optimistic window, and the rest of the present one.
-        self._venture = math.inf
+        # What is left of the present window, to be run during the exchange.
         self._rest: Callable[[int], bool] | None = None
         # The cut that is being worked towards, and the records that it will publish.
         self._cut = 1
@@ -118,22 +114,19 @@ class Tenure:
         if step is Step.RETREAT:
             work.retreat(window.gvt)
         elif step is Step.SPECULATE:
-            yield from self._speculate(window.gvt, window.horizon)
+            yield from self._run_window(window, functools.partial(work.speculate, window.gvt))
+            # The message store must know that it is ahead.
+            self._rest = self._rest if work.gamble.is_ahead else None
         elif goes_on and window.horizon > HOLD:
-            yield from self._advance(functools.partial(work.advance, window.horizon))
+            yield from self._run_window(window, work.advance)
         return goes_on
 
-    def _speculate(self, gvt: Moment, horizon: Moment) -> Steps[None]:
-        ground, self._venture = horizon[0] - max(self._venture, gvt[0]), horizon[0]
-        pause = (
-            max((horizon[0] - OVERLAP * ground, 0), (gvt[0], INSTANT_END))
-            if 0 < ground < math.inf
-            else horizon
-        )
-        is_done = yield from self._advance(functools.partial(self._work.speculate, gvt, min(pause, horizon)))
-        # The message store must know that it is ahead.
-        if is_done and pause < horizon and self._work.gamble.is_ahead:
-            self._rest = functools.partial(self._work.speculate, gvt, horizon)
+    def _run_window(self, window: Window, run: Callable[[Moment, int], bool]) -> Steps[None]:
+        pause = horizon = window.horizon
+        if window.overlap and not self._turnstile:
+            pause = min(max((horizon[0] - window.overlap, 0), (window.gvt[0], INSTANT_END)), horizon)
+        if (yield from self._advance(functools.partial(run, pause))) and pause < horizon:
+            self._rest = functools.partial(run, horizon)
 
     def _overlap(self, rest: Callable[[int], bool]) -> Steps[None]:
         # The post goes first.

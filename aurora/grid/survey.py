@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from aurora.grid import request
-from aurora.grid.outgrowing import EXCHANGE_SECONDS
+from aurora.grid.outgrowing import sample_of
 from aurora.grid.suspects import Cause, Watch
 from aurora.grid.ways import Alone, Way
 from aurora.kernel.budget import Budget
 from aurora.protocol.runs import NEVER
-from aurora.services import placement
 
 BRIEF_EVENTS, BRIEF_SECONDS, MEASURE_SECONDS = 20_000, 1.0, 0.3
 MOST_WORKERS = 64
@@ -41,6 +40,7 @@ def _advance(engine: Alone, seconds: float, events: float = math.inf) -> bool:
         if engine.advance(NEVER, int(min(budget.handlers, events - engine.events))):
             return True
         budget.learn(time.perf_counter() - began_at, True)
+        engine.recorded += engine.record_bytes
         engine.take_records()
     return False
 
@@ -53,14 +53,16 @@ def survey(arguments: dict[str, Any]) -> Survey:
     with contextlib.closing(Alone(program)) as engine:
         engine.repeat(engine.start)
         has_ended = _advance(engine, BRIEF_SECONDS, BRIEF_EVENTS)
-        reached, events, began_at = engine.reached, engine.events, time.process_time()
+        reached, events, recorded, began_at = (
+            engine.reached,
+            engine.events,
+            engine.recorded,
+            time.process_time(),
+        )
         # Timed apart from the first events, which load code and are seldom typical.
         if not (has_ended or _advance(engine, MEASURE_SECONDS)):
             seconds, events = time.process_time() - began_at, max(engine.events - events, 1)
-            windows = placement.windows(engine.reached - reached, program.lookahead, events)
-            sample = placement.Sample(seconds, seconds, windows, EXCHANGE_SECONDS)
-            if asked.sync != "conservative":
-                sample = sample.with_optimism(events, program.size, asked.saving_seconds)
+            sample = sample_of(asked, seconds, engine.reached - reached, events, engine.recorded - recorded)
             workers = sample.best(min(MOST_WORKERS, program.size))
             forecast = Forecast(seconds / events, workers, sample.predict(1) / sample.predict(workers))
         until = program.settings.until

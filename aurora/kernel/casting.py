@@ -1,7 +1,7 @@
 """The classes and enum members that the core may wrap, because pickle would do nothing more for them."""
 
 import copyreg
-from enum import EnumType
+from enum import Enum
 from typing import Any
 
 from aurora.kernel.layout import Form
@@ -30,7 +30,7 @@ def cast_of(constants: Constants) -> tuple[list[Any], dict[int, int]]:
     with_identity = {id(type(value)) for value in constants.values}
     # Numbers are stored, so they depend on nothing but the order of the constants.
     for value in constants.values:
-        if isinstance(value, EnumType):
+        if isinstance(value, type) and issubclass(value, Enum):
             cast += [(member, Form.MEMBER) for member in value.__members__.values()]
         elif isinstance(value, type):
             cast.append((value, None if id(value) in with_identity else _form_of(value)))

@@ -156,6 +156,12 @@ class Engine:
     def record_bytes(self) -> int:
         return int(self._kernel.record_bytes)
 
+    @property
+    def held_bytes(self) -> int:
+        """Of rows and events, without what they point at."""
+        rows = sum(each.rows.nbytes for each in self._populations)
+        return int(rows + self._kernel.calendar.count * layout.EVENT_SIZE)
+
     def start(self, budget: int) -> bool:
         if not self._kernel.visited:
             for population in self._populations:

@@ -1,6 +1,5 @@
 """Finding the master proxy, as everything but the broker and the proxies must."""
 
-import logging
 from collections.abc import Callable, Mapping
 
 from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, log
@@ -25,9 +24,6 @@ def no_broker(address: str) -> str:
 
 class Member(Core):
     """A core that keeps up with where the master is, and with whom to admit if it is a server."""
-
-    # The level at which it logs a new master.
-    chatter = logging.INFO
 
     def __init__(self, broker: str, is_server: bool = False) -> None:
         super().__init__()
@@ -79,12 +75,7 @@ class Member(Core):
                 self.admissions = answer.admissions or self.admissions
                 old, self.master = self.master, answer
                 if old is None or (old.term, old.life) != (answer.term, answer.life):
-                    log.log(
-                        self.chatter,
-                        "%s: the master proxy is at %s",
-                        type(self).__name__,
-                        show(answer.address),
-                    )
+                    log.info("%s: the master proxy is at %s", type(self).__name__, show(answer.address))
                     self.on_new_master()
             eager = 0.005 + (self.now - began_at) / 20
             yield Sleep(HEARTBEAT_SECONDS if self.master else min(eager, HEARTBEAT_SECONDS))

@@ -530,17 +530,6 @@ class Steer(Message):
     cues: dict[Count, Cue] = {}
 
 
-class Lags(msgspec.Struct, array_like=True):
-    """Leases by number: one that has not posted, and those that lately computed longest and were earliest."""
-
-    absent: Count | None
-    slowest: Count
-    earliest: Count
-    # The slowest's computing, against the average and against the wall time.
-    imbalance: float
-    busy_share: float
-
-
 class Pace(Message):
     """An epoch so far."""
 
@@ -562,7 +551,9 @@ class Pace(Message):
     bookmark: Bookmark | None = None
     next_cue: int = 0
     gvt: float = -math.inf
-    lags: Lags | None = None
+    # Leases by number: one that has not posted, and the one with the earliest event.
+    absent: Count | None = None
+    earliest: Count = 0
     # Each lease's events, and its computing.
     loads: list[tuple[int, float]] = []
 
@@ -602,6 +593,8 @@ class Window(Message):
     horizon: Moment
     inputs: dict[Count, memoryview]
     gvt: Moment = (-math.inf, 0)
+    # The last stretch of simulated time before the horizon, which is to be run after posting.
+    overlap: Span = 0.0
     # Of a session: events from outside, for all leases, and its place once they are taken in.
     injections: list[bytes] = []
     bookmark: Bookmark | None = None

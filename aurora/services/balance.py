@@ -8,8 +8,8 @@ import itertools
 import statistics
 
 from aurora.protocol.messages import Pace
-from aurora.services.placement import MEASURE_SECONDS
 from aurora.services.roster import Slot
+from aurora.services.stopwatch import MEASURE_SECONDS, Stopwatch
 
 # A move must save this share of the wall time.
 WORTHWHILE = 0.08
@@ -26,16 +26,17 @@ class Balance:
         self._weights, self._fewest = [1.0] * units, int(uses_all)
         self.speeds: dict[Slot, float] = {}
         self._ages: dict[Slot, int] = {}
-        self._mark: Pace | None = None
+        self._stopwatch = Stopwatch()
         # The core that held the others back at the last look.
         self.suspect: Slot | None = None
         self._measure_seconds, self._has_moved = MEASURE_SECONDS, False
 
     def restart(self) -> None:
-        self._mark = self.suspect = None
+        self._stopwatch.restart()
+        self.suspect = None
 
     def leases(self, rooms: dict[Slot, int]) -> list[tuple[Slot, int]]:
-        """Each core's number of units. None while even shares will do, or if they would not fit."""
+        """Each core's number of units. Empty while even shares will do, or if they would not fit."""
         is_possible = len(rooms) <= len(self._weights) <= sum(rooms.values())
         return self._divide(rooms)[0] if self._has_moved and is_possible else []
 
@@ -77,20 +78,10 @@ class Balance:
         self, pace: Pace, leases: list[tuple[Slot, int]], rooms: dict[Slot, int], until: float, move: float
     ) -> bool:
         """Whether other shares would repay a move, which takes that many seconds."""
-        if (mark := self._mark) is None or len(rooms) == 1:
-            # The first rounds compile and warm up.
-            self._mark = pace if pace.seconds > MEASURE_SECONDS / 4 else None
+        lap = self._stopwatch.lap(pace, max(self._measure_seconds, move))
+        if lap is None or len(rooms) == 1 or len(lap.loads) != len(leases):
             return False
-        seconds, elapsed = pace.seconds - mark.seconds, pace.time - mark.time
-        if seconds < max(self._measure_seconds, move) or not len(pace.loads) == len(mark.loads) == len(
-            leases
-        ):
-            return False
-        loads = [
-            (max(now[0] - then[0], 1), max(now[1] - then[1], 1e-9))
-            for now, then in zip(pace.loads, mark.loads, strict=True)
-        ]
-        self._mark = pace
+        loads, seconds, elapsed = lap.loads, lap.seconds, lap.time
         self._learn(leases, loads)
         better, longest = self._divide(rooms)
         saving = (max(seconds for _, seconds in loads) - longest) / seconds

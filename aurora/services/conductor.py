@@ -33,6 +33,7 @@ from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
 from aurora.services.run import MOST_ATTEMPTS, TURN_SECONDS, Run
 from aurora.services.sharing import Claim
+from aurora.services.stopwatch import MEASURE_SECONDS
 from aurora.services.term import Term
 
 POLL_SECONDS = 0.05
@@ -105,8 +106,9 @@ class Conductor(Run):
     def held_back_by(self) -> str | None:
         if (epoch := self.epoch) is None:
             return None
+        stalled_seconds, lookahead = self.term.core.now - epoch.moved_at, self.entry.package.lookahead
         return holdback.describe(
-            epoch.leases, epoch.pace, self.term.core.now - epoch.moved_at, self.entry.package.lookahead
+            epoch.leases, epoch.pace, epoch.lately or epoch.pace, stalled_seconds, lookahead
         )
 
     def waiting_for(self) -> str | None:
@@ -143,7 +145,10 @@ class Conductor(Run):
             assert isinstance(pace, Pace)
             if pace.rounds > epoch.pace.rounds:
                 epoch.moved_at = core.now
-            epoch.pace = pace
+            epoch.pace, epoch.lately = (
+                pace,
+                epoch.stopwatch.lap(pace, holdback.RECENT_SECONDS) or epoch.lately,
+            )
             if feeding:
                 feeding.hear(pace.bookmark)
             if pace.failure:
@@ -198,9 +203,9 @@ class Conductor(Run):
             # A move repeats all the work so far, which a turn must outweigh and the rest of the run repay.
             self.turn_seconds += 3 * self._past_seconds
             is_late = 3 * (epoch.pace.time - package.start) > package.until - package.start
-        if epoch.cuts_wanted > epoch.cuts_committed and now - epoch.cut_due_at > placement.MEASURE_SECONDS:
+        if epoch.cuts_wanted > epoch.cuts_committed and now - epoch.cut_due_at > MEASURE_SECONDS:
             # A slow cut would be taken for slow rounds.
-            self._placement.restart()
+            self._placement.stopwatch.restart()
         if not (epoch.is_paged or is_late):
             # First, since a number of cores can be judged only when they are evenly loaded.
             if not package.is_replayed and self._balance.review(
@@ -267,7 +272,7 @@ class Conductor(Run):
         cores = len(dict(epoch.leases))
         log.info("Run %s: on %d core(s) from time %g", entry.id, cores, epoch.reached)
         self.chronicler.note(f"Running on {cores:,} core(s), from time {epoch.reached:g}")
-        self._placement.restart()
+        self._placement.stopwatch.restart()
         self._balance.restart()
         plans = epoch.plans(entry)
         plans[0].bookmark = ((cut and cut.bookmark) or Bookmark()) if self.feeding else None

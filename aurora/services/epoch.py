@@ -9,6 +9,7 @@ from aurora.protocol.runs import Cut, Rota, Shard, Sync, Totals
 from aurora.services import placement, storage
 from aurora.services.ledger import Entry
 from aurora.services.roster import Slot
+from aurora.services.stopwatch import Stopwatch
 
 
 @dataclass(eq=False)
@@ -27,6 +28,8 @@ class Epoch:
     events: int
     reached: float
     pace: Pace = field(default_factory=Pace)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    lately: Pace | None = None
     began_at: float = math.inf
     moved_at: float = math.inf
     cuts_wanted: int = 0

@@ -1,6 +1,6 @@
 """How many clients a run should use, and which units each gets. More machines must never make it slower."""
 
-import dataclasses
+import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from aurora.protocol.messages import Pace
 from aurora.protocol.runs import Package
 from aurora.services.roster import Slot
+from aurora.services.stopwatch import MEASURE_SECONDS, Stopwatch
 
-# A move costs a cut and a restore, so it must promise this much.
-WORTHWHILE = 1.2
-# Leases are never evenly loaded, and they also pack and unpack what they exchange.
+# A move costs a cut and a restore, so it must promise this much; and less between two counts that were tried.
+WORTHWHILE, WORTH_A_TRY, WORTH_A_RETURN = 1.2, 1.1, 1.05
+# Leases are never evenly loaded.
 IMBALANCE = 1.15
-MEASURE_SECONDS = 0.5
+# For each event, if about one in eight goes to another lease.
+POSTING_SECONDS = 40e-9
 # Under optimism, a round gets about this many events through each LP, and this much work is done twice.
 ROUND_DEPTH, REWORK = 0.5, 1.15
 MOST_SHIFTS = 128
@@ -23,39 +25,36 @@ MOST_SHIFTS = 128
 class Sample:
     """A stretch of a run."""
 
-    seconds: float
     compute_seconds: float
-    # How many rounds it takes when its units are spread, and what one exchange costs.
-    windows: float
+    # For each way in which it may be spread: the computing then, and the number of rounds.
+    ways: list[tuple[float, float]]
     exchange_seconds: float
-    # The same stretch if it ran optimistically, where it may.
-    optimistic: "Sample | None" = None
-
-    def with_optimism(self, events: int, lps: int, saving_seconds: float) -> "Sample":
-        compute, rounds = (
-            REWORK * (self.compute_seconds + events * saving_seconds),
-            events / max(ROUND_DEPTH * lps, 1),
-        )
-        return dataclasses.replace(
-            self, optimistic=Sample(self.seconds, compute, rounds, self.exchange_seconds)
-        )
+    # What spreading it adds, however many share the work.
+    serial_seconds: float = 0.0
 
     def predict(self, leases: int) -> float:
         if leases == 1:
             return self.compute_seconds
         # One store serves every lease in turn.
         exchange = self.exchange_seconds * (1 + leases / 8)
-        seconds = IMBALANCE * self.compute_seconds / leases + self.windows * exchange
-        return min(seconds, self.optimistic.predict(leases)) if self.optimistic else seconds
+        spread = (IMBALANCE * seconds / leases + rounds * exchange for seconds, rounds in self.ways)
+        return min(spread) + self.serial_seconds
 
     def best(self, most: int) -> int:
         leases = min(range(1, most + 1), key=self.predict)
         return leases if self.predict(leases) * WORTHWHILE < self.predict(1) else 1
 
 
-def windows(elapsed: float, lookahead: float, events: int) -> float:
-    """At most: idle time is jumped, so a window is never empty."""
-    return min(elapsed / lookahead, events) if lookahead else events
+def ways_to_spread(
+    lap: Pace, lookahead: float, lps: int, saving_seconds: float | None
+) -> list[tuple[float, float]]:
+    """For a stretch that one lease ran. `saving_seconds` is None if it may not run optimistically."""
+    events, seconds = lap.events, lap.compute_seconds + lap.events * POSTING_SECONDS
+    # At most: idle time is jumped, so a window is never empty.
+    ways = [(seconds, min(lap.time / lookahead, events) if lookahead else events)]
+    if saving_seconds is not None:
+        ways.append((REWORK * (seconds + events * saving_seconds), events / max(ROUND_DEPTH * lps, 1)))
+    return ways
 
 
 def complaint(package: Package, pace: Pace, leases: int) -> str | None:
@@ -110,6 +109,19 @@ def links_between(package: Package, holder_of: list[int]) -> list[tuple[int, int
     return [(*pair, lookahead) for pair, lookahead in least.items()]
 
 
+@dataclass(frozen=True)
+class Trial:
+    """How a number of leases did, and until when to trust that."""
+
+    events: int
+    seconds: float
+    sample: Sample
+    until: float
+
+    def speed(self, leases: int) -> float:
+        return self.events / max(self.sample.predict(leases), 1e-9)
+
+
 class Placement:
     """Predicts the best number of leases, and believes a measured speed over a predicted one."""
 
@@ -117,50 +129,48 @@ class Placement:
         self._package = package
         self.wanted = min(package.leases, package.units)
         self.sync = package.sync
-        self._mark: Pace | None = None
-        # For each number of leases that was tried: events per second, and until when to trust that.
-        self._speeds: dict[int, tuple[float, float]] = {}
+        self.stopwatch = Stopwatch()
+        self._trials: dict[int, Trial] = {}
         self._memory_seconds = 30.0
-
-    def restart(self) -> None:
-        self._mark = None
 
     def review(self, pace: Pace, leases: int, clients: int, now: float, move_seconds: float) -> bool:
         """Whether it has changed `wanted`."""
-        package, mark = self._package, self._mark
-        most = max(min(clients, package.units), 1)
-        if package.is_pinned:
+        package, lap = self._package, self.stopwatch.lap(pace, max(MEASURE_SECONDS, move_seconds))
+        if package.is_pinned or lap is None or not lap.events:
             return False
-        if mark is None:
-            # The first rounds compile and warm up.
-            self._mark = pace if pace.seconds > MEASURE_SECONDS / 4 else None
-            return False
-        seconds, events, rounds = (
-            pace.seconds - mark.seconds,
-            pace.events - mark.events,
-            pace.rounds - mark.rounds,
+        self._trials = {count: trial for count, trial in self._trials.items() if trial.until > now}
+        self._trials[leases] = Trial(
+            lap.events, lap.seconds, self._sample(lap, leases), now + self._memory_seconds
         )
-        if seconds < max(MEASURE_SECONDS, move_seconds) or not events:
-            return False
-        self._mark, elapsed, speed = pace, pace.time - mark.time, events / seconds
-        sample = Sample(
-            seconds,
-            pace.compute_seconds - mark.compute_seconds,
-            rounds if leases > 1 else windows(elapsed, package.lookahead, events),
-            max(seconds - (pace.slowest_seconds - mark.slowest_seconds), 0.0) / rounds / (1 + leases / 8),
-        )
-        if leases == 1 and self.sync != "conservative":
-            sample = sample.with_optimism(events, package.lps, package.saving_seconds)
-        self._speeds[leases] = speed, now + self._memory_seconds
-        options = {
-            count: events / max(sample.predict(count), 1e-9) / WORTHWHILE for count in (1, sample.best(most))
-        }
-        options |= {
-            n: known / 1.05 for n, (known, until) in self._speeds.items() if until > now and n <= most
-        }
+        options, speed = self._options(max(min(clients, package.units), 1)), lap.events / lap.seconds
         best = max(options, key=options.__getitem__)
-        left = (package.until - pace.time) / elapsed * seconds if elapsed else math.inf
+        left = (package.until - pace.time) / lap.time * lap.seconds if lap.time else math.inf
         if best == leases or options[best] <= speed or left * (1 - speed / options[best]) < move_seconds:
             return False
         self.wanted, self._memory_seconds = best, 1.5 * self._memory_seconds
         return True
+
+    def _sample(self, lap: Pace, leases: int) -> Sample:
+        package, ways = self._package, [(lap.compute_seconds, float(lap.rounds))]
+        if leases == 1:
+            saving_seconds = None if self.sync == "conservative" else package.saving_seconds
+            ways = ways_to_spread(lap, package.lookahead, package.lps, saving_seconds)
+        waiting = max(lap.seconds - lap.slowest_seconds, 0.0)
+        return Sample(lap.compute_seconds, ways, waiting / lap.rounds / (1 + leases / 8))
+
+    def _options(self, most: int) -> dict[int, float]:
+        """Numbers of leases, each with its likely speed, less a margin for the doubt."""
+        trials, tried = self._trials, sorted(self._trials)
+
+        def best_of(trial: Trial, low: int, high: int, margin: float) -> dict[int, float]:
+            best = max(range(low, min(high, most) + 1), key=trial.speed, default=None)
+            return {best: trial.speed(best) / margin} if best else {}
+
+        options = best_of(trials[tried[0]], 1, tried[0] - 1, WORTHWHILE)
+        options |= best_of(trials[tried[-1]], tried[-1] + 1, most, WORTHWHILE)
+        for low, high in itertools.pairwise(tried):
+            # What held back the higher count, such as cores that clients share, did not show at the lower.
+            options |= best_of(trials[high], low + 1, high - 1, WORTHWHILE)
+            options |= best_of(trials[low], low + 1, min(round(math.sqrt(low * high)), high - 1), WORTH_A_TRY)
+        measured = {n: each.events / each.seconds / WORTH_A_RETURN for n, each in trials.items() if n <= most}
+        return options | measured

@@ -2,16 +2,17 @@
 
 import math
 
-from aurora.protocol.messages import Exchange, Lags, Open, Pace, Step, Window
+from aurora.protocol.messages import Exchange, Open, Pace, Step, Window
 from aurora.protocol.runs import HOLD, INSTANT_END, NEVER, Failure, Gamble, Moment
 from aurora.services import horizons
 from aurora.services.optimism import Optimism
+from aurora.services.overlap import Overlap
 from aurora.services.prompter import Prompter
 
 # The most that a lease may lead by, in rounds of the run's own progress.
 LEAD_ROUNDS = 4
-# Who lags is judged by rounds of about this age.
-RECENT_SECONDS = 2.0
+# This share of an optimistic window's new ground is run during the exchange.
+VENTURE_OVERLAP = 0.25
 
 
 def end_time(stop: float, until: float, reached: float) -> float:
@@ -29,8 +30,9 @@ class Rounds:
         self._cuts = 0
         self._barrier = plan.barrier
         self._began_at = 0.0
-        # Lately: each lease's computing, and the wall time. And the lease with the earliest event.
-        self._busy, self._wall, self._first = [0.0] * plan.leases, 0.0, 0
+        # The lease with the earliest event, and how much of its window each was to leave for the exchange.
+        self._first, self._span = 0, 0.0
+        self._overlap = Overlap()
         self.pace.loads = [(0, 0.0)] * plan.leases
         self._earliest = math.inf
         self._gvt: Moment = (-math.inf, 0)
@@ -69,14 +71,13 @@ class Rounds:
                 self.pace.venture = max(limits)[0] if step is Step.SPECULATE else None
         cued = self.prompter.take() if self.prompter else ()
         return [
-            Window(step, limit, blocks, self._gvt, *cued)
+            Window(step, limit, blocks, self._gvt, self._span, *cued)
             for limit, blocks in zip(limits, inputs, strict=True)
         ]
 
     def report(self, absent: int | None) -> Pace:
-        pace, busy, most = self.pace, self._busy, max(self._busy)
-        shares = most * len(busy) / max(sum(busy), 1e-9), most / max(self._wall, 1e-9)
-        pace.lags, pace.gvt = Lags(absent, busy.index(most), self._first, *shares), self._gvt[0]
+        pace = self.pace
+        pace.absent, pace.earliest, pace.gvt = absent, self._first, self._gvt[0]
         if self.prompter:
             pace.bookmark, pace.next_cue = self.prompter.bookmark, self.prompter.next_cue
         return pace
@@ -91,9 +92,6 @@ class Rounds:
                 (post.events, load[1] + post.compute_seconds)
                 for post, load in zip(posts, pace.loads, strict=True)
             ]
-            kept = 1 / (1 + (now - self._began_at) / RECENT_SECONDS)
-            self._busy = [kept * old + new for old, new in zip(self._busy, seconds, strict=True)]
-            self._wall = kept * self._wall + now - self._began_at
         self._began_at = now
         pace.rounds += 1
         pace.time = max([post.reached for post in posts])
@@ -116,11 +114,15 @@ class Rounds:
         end = min(goal, (until, 0), (stop, INSTANT_END), _end_after(failure))
         self._gvt, self._first = min(earliest, end), nexts.index(earliest)
         is_ahead = any(post.gamble.is_ahead and not post.failure for post in posts)
+        # Leases may have run on since they posted, so nothing can be settled by what they said.
+        is_moving, self._span = self._span > 0, 0.0
 
         # A stop or an error is final only when no lease can still find an earlier one.
         if earliest >= end:
             if is_ahead:
                 return Step.RETREAT, [NEVER] * len(posts)
+            if is_moving:
+                return Step.RUN, [HOLD] * len(posts)
             if failure and failure.moment[0] <= stop:
                 self.pace.failure = failure
             elif failure or reached > stop:
@@ -140,21 +142,25 @@ class Rounds:
         wants_cut = is_open and self._wants_cut
         # Near a stop or an error, it carries on as it is.
         if (self._optimism.is_on and not wants_cut) if is_open else is_ahead:
-            venture = (earliest[0] + self._optimism.window, INSTANT_END)
-            return Step.SPECULATE, [min(venture, end)] * len(posts)
+            venture = min((earliest[0] + self._optimism.window, INSTANT_END), end)
+            ground = venture[0] - max(self.pace.venture or -math.inf, earliest[0])
+            self._span = VENTURE_OVERLAP * ground if 0 < ground < math.inf else 0.0
+            return Step.SPECULATE, [venture] * len(posts)
         if is_ahead:
             return Step.RETREAT, [NEVER] * len(posts)
         if wants_cut:
             # A cut with one lease ahead of another could hold events that a later stop must undo.
-            if earliest[0] >= reached:
+            if earliest[0] >= reached and not is_moving:
                 step = self._cut()
             else:
                 end = min(end, (reached, 0))
-        end = min(end, self._leash(earliest[0]))
         if self._links is None:
             limits = horizons.dense(nexts, self.plan.lookahead)
         else:
             limits = horizons.sparse(nexts, self._links)
+        if is_open and not wants_cut and min(limits) < end:
+            self._span = self._overlap.span(self.pace, earliest[0], self.plan.lookahead)
+        end = min(end, self._leash(earliest[0]))
         return step, [min(limit, end) for limit in limits]
 
     def _cut(self) -> Step:

@@ -1,8 +1,8 @@
 """The client's calls, on Python objects."""
 
 from aurora.kernel.core import cpython, plugins
-from aurora.kernel.core.boxing import as_float, as_int, call_with
-from aurora.kernel.core.cpython import class_of, python
+from aurora.kernel.core.boxing import as_float, as_int
+from aurora.kernel.core.cpython import call_with, class_of, python
 from aurora.kernel.core.language import inline, native
 from aurora.kernel.core.machine import INFINITY
 from aurora.kernel.layout import BUILTINS, CALLS, Kernel
