@@ -171,6 +171,34 @@ def test_a_checkpoint_resumes_even_after_arrivals_that_were_split(policy):
     assert rows_of(twin) == rows_of(scheduler)
 
 
+@pytest.mark.parametrize("policy", POLICIES, ids="-".join)
+def test_earlier_questions_change_no_answer(policy):
+    def answers(scheduler, indexes):
+        has_horizon = policy in (("easy", "fcfs"), ("easy-strict", "fcfs"))
+        horizon = has_horizon and scheduler.prediction_horizon()
+        return scheduler.statistics(), scheduler.shadow_time(), scheduler.job_statuses(indexes), horizon
+
+    rng, asked = random.Random(2), Scheduler(NODES, *policy)
+    for job in workload(5, 150):
+        index = asked.append_job(job.submit // 60, *job[1:])
+        if rng.random() < 0.2:
+            asked.advance_to(job.submit // 60)
+        indexes = [index, rng.choice([index, rng.randint(0, index)])]
+        unasked, _ = checkpoints.load(checkpoints.save(asked, None), asked)
+        assert answers(asked, indexes) == answers(unasked, indexes)
+
+
+@pytest.mark.parametrize("backfill", ["easy", "conservative", "none"])
+def test_a_job_that_comes_late_at_an_instant_takes_its_place_in_the_queue(backfill):
+    scheduler = Scheduler(1, backfill, "sjf")
+    for count, limit in enumerate([50, 30, 10, 40, 20]):
+        scheduler.append_job(0, 1, limit, 1)
+        assert scheduler.statistics().jobs_waiting == max(count, 1)
+        scheduler.advance_to(0)
+    assert [each.start for each in scheduler.job_statuses(range(5))] == [0, 80, 50, 110, 60]
+    assert scheduler.finish().jobs_completed == 5
+
+
 def test_a_damaged_checkpoint_is_refused_or_runs():
     rng, data, refused = random.Random(0), checkpoints.save(busy(), None), 0
     for _ in range(1500):
@@ -190,6 +218,19 @@ def test_the_lp_makes_the_same_schedule(policy):
     session.inject_many(0, [job.submit for job in jobs], [batch.Job(*job[1:]) for job in jobs])
     ran = sorted((job, start, end) for end, _, job, _, _, _, start in rows(session.finish(), "Ran"))
     assert ran == scheduled(jobs, *policy)
+
+
+class Resubmitting(batch.Cluster):
+    def finished(self, ran):
+        super().finished(ran)
+        self.on_job(batch.Job(1, 10, 10, ran.tag))
+
+
+def test_an_lp_may_submit_jobs_as_others_end():
+    session = aurora.Session(single(Resubmitting, nodes=7), until=1005)
+    session.inject_many(0, 0, [batch.Job(1, 10, 10, tag) for tag in range(7)])
+    ran = [(end, job, tag) for end, _, job, tag, *_ in rows(session.finish(), "Ran")]
+    assert ran == [(10 + job // 7 * 10, job, job % 7) for job in range(700)]
 
 
 def test_sites_that_forward_jobs_wait_less_and_give_one_answer():

@@ -78,7 +78,7 @@ def _repeat(saved: _Checkpoint, scheduler: Scheduler) -> None:
             or (jobs["submit"][places][jobs["nodes"][places] <= scheduler.nodes] < scheduler.now).any()
         ):
             raise ValueError("its history is damaged")
-        scheduler.enqueue(places)
+        scheduler.machine.enqueue(places)
         if time is not None:
             scheduler.advance_to(time)
         done = count

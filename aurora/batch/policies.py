@@ -22,6 +22,8 @@ from aurora.batch.records import (
     RUNNING,
     WAITING,
     compiled,
+    compiled_without_gil,
+    shift,
 )
 
 # Bounded slowdown takes a shorter job to have run for this long.
@@ -46,8 +48,7 @@ def _add_candidate(machine: Any, jobs: Any, widths: Any, index: int) -> None:
     )
     width = widths[at]
     if at == machine.widths or width.nodes != job.nodes:
-        for other in range(machine.widths, at, -1):
-            widths[other] = widths[other - 1]
+        shift(widths, at, machine.widths, 1)
         width.nodes, width.root = job.nodes, NIL
         machine.widths += 1
     width.root = trees.insert(jobs, width.root, index)
@@ -62,9 +63,8 @@ def _remove_candidate(machine: Any, jobs: Any, widths: Any, index: int) -> None:
     if width.root != NIL:
         width.least = jobs[width.root].least
         return
+    shift(widths, at + 1, machine.widths, -1)
     machine.widths -= 1
-    for other in range(at, machine.widths):
-        widths[other] = widths[other + 1]
 
 
 @compiled
@@ -148,10 +148,8 @@ def _next_to_backfill(machine: Any, jobs: Any, widths: Any, head: int) -> int:
 
 
 @compiled
-def _start_heads_and_backfill(
-    machine: Any, jobs: Any, queue: Any, widths: Any, ends: Any, fresh: int
-) -> None:
-    """Jobs from the place `fresh` on have just come, and become candidates only if they must wait."""
+def _start_heads_and_backfill(machine: Any, jobs: Any, queue: Any, widths: Any, ends: Any) -> None:
+    """Jobs that have just come become candidates only if they must wait."""
     while machine.head < machine.arrived:
         index = queue[machine.head]
         job = jobs[index]
@@ -160,13 +158,17 @@ def _start_heads_and_backfill(
                 break
             if job.state == WAITING and machine.backfill != NONE:
                 _remove_candidate(machine, jobs, widths, index)
+            machine.unseen -= job.state == COMING
             _start(machine, jobs, ends, index)
         machine.head += 1
-    for place in range(max(fresh, machine.head), machine.arrived):
+    place = max(machine.fresh, machine.head)
+    while machine.unseen:
         if jobs[queue[place]].state == COMING:
             jobs[queue[place]].state = WAITING
+            machine.unseen -= 1
             if machine.backfill != NONE:
                 _add_candidate(machine, jobs, widths, queue[place])
+        place += 1
     while machine.backfill != NONE and machine.waiting:
         found = _next_to_backfill(machine, jobs, widths, queue[machine.head])
         if found == NIL:
@@ -176,16 +178,13 @@ def _start_heads_and_backfill(
 
 
 @compiled
-def _keep_promises(
-    machine: Any, jobs: Any, queue: Any, ends: Any, steps: Any, fresh: int, has_room: bool
-) -> None:
+def _keep_promises(machine: Any, jobs: Any, queue: Any, ends: Any, steps: Any, has_room: bool) -> None:
     """Each job is promised a start as it comes. If one has ended early, each in turn moves up if it can."""
     is_due = has_room or machine.promised <= machine.now
     machine.promised = np.inf if is_due else machine.promised
-    for place in range(machine.head if is_due else fresh, machine.arrived):
+    for place in range(machine.head if is_due else machine.fresh, machine.arrived):
         job = jobs[queue[place]]
         if job.state > WAITING:
-            machine.head += place == machine.head
             continue
         if machine.backfill == CONSERVATIVE and (has_room or job.state == COMING):
             old = np.inf if job.state == COMING else job.start
@@ -199,28 +198,29 @@ def _keep_promises(
             _start(machine, jobs, ends, queue[place])
         else:
             machine.promised = min(machine.promised, job.start)
+    while machine.head < machine.arrived and jobs[queue[machine.head]].state > WAITING:
+        machine.head += 1
 
 
 @compiled
 def next_instant(machines: Any, jobs: Any, queue: Any, ends: Any) -> float:
     machine = machines[0]
-    while machine.arrived < machine.queued and jobs[queue[machine.arrived]].state != COMING:
-        machine.arrived += 1
+    if machine.unseen:
+        return float(machine.now)
     time = min(machine.promised, ends[0].time if machine.running else np.inf)
     return min(time, jobs[queue[machine.arrived]].submit if machine.arrived < machine.queued else np.inf)
 
 
-@compiled
+@compiled_without_gil
 def advance(
     machines: Any, jobs: Any, queue: Any, widths: Any, ends: Any, steps: Any, before: float, instants: int
-) -> bool:
-    """Handle at most so many instants, and return whether none is left that is earlier than `before`."""
-    machine = machines[0]
+) -> float:
+    """Handle at most so many instants that are earlier than `before`, and return the next."""
+    machine, now = machines[0], next_instant(machines, jobs, queue, ends)
     for _ in range(instants):
-        now = next_instant(machines, jobs, queue, ends)
         if now >= before:
-            return True
-        machine.now, has_room, fresh = now, False, machine.arrived
+            break
+        machine.now, has_room = now, False
         if machine.backfill == CONSERVATIVE:
             promises.forget_past(machine, steps)
         while machine.running and ends[0].time <= now:
@@ -229,10 +229,13 @@ def advance(
                 promises.change(machine, steps, now, job.key, job.nodes)
                 has_room = True
         while machine.arrived < machine.queued and jobs[queue[machine.arrived]].submit <= now:
-            machine.waiting += jobs[queue[machine.arrived]].state == COMING
+            machine.unseen += 1
             machine.arrived += 1
+        machine.waiting += machine.unseen
         if machine.backfill in (CONSERVATIVE, REPLAY):
-            _keep_promises(machine, jobs, queue, ends, steps, fresh, has_room)
+            _keep_promises(machine, jobs, queue, ends, steps, has_room)
         else:
-            _start_heads_and_backfill(machine, jobs, queue, widths, ends, fresh)
-    return False
+            _start_heads_and_backfill(machine, jobs, queue, widths, ends)
+        machine.unseen, machine.late, machine.fresh = 0, 0, machine.arrived
+        now = next_instant(machines, jobs, queue, ends)
+    return now

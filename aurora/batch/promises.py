@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aurora.batch.records import compiled
+from aurora.batch.records import compiled, shift
 
 
 @compiled
@@ -13,8 +13,7 @@ def _split(machine: Any, steps: Any, time: float) -> int:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if steps[middle].time < time else (low, middle)
     if low == machine.steps or steps[low].time != time:
-        for index in range(machine.steps, low, -1):
-            steps[index] = steps[index - 1]
+        shift(steps, low, machine.steps, 1)
         steps[low].time, steps[low].free = time, steps[low - 1].free
         machine.steps += 1
     return low
@@ -22,9 +21,9 @@ def _split(machine: Any, steps: Any, time: float) -> int:
 
 @compiled
 def _drop(machine: Any, steps: Any, first: int, count: int) -> None:
-    machine.steps -= count
-    for index in range(first, machine.steps if count else 0):
-        steps[index] = steps[index + count]
+    if count:
+        shift(steps, first + count, machine.steps, -count)
+        machine.steps -= count
 
 
 @compiled

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from aurora.batch import forecasts, rules
-from aurora.batch.forecasts import Release
+from aurora.batch.forecasts import Forecast, Release
 from aurora.batch.machine import Machine
-from aurora.batch.records import BACKFILLS, DONE, LOADED, PRIORITIES, REJECTED, REPLAY, RUNNING
+from aurora.batch.records import BACKFILLS, DONE, LOADED, PRIORITIES, REPLAY, RUNNING
 from aurora.batch.statistics import Statistics, statistics_of
 from aurora.batch.traces import Trace, read_trace
 from aurora.grid.request import whole
@@ -66,10 +66,9 @@ class Scheduler:
             self.nodes, REPLAY if is_replay else BACKFILLS[self.backfill], PRIORITIES[self.priority]
         )
         self.is_replay = is_replay
-        self.latest_submit = 0.0
         # Enough to repeat the run: how many jobs had been enqueued when the clock reached some times.
         self.advances: list[tuple[int, float]] = []
-        self._is_last_needed = False
+        self._last_forecast: Forecast | None = None
 
     def initialize_trace(
         self, trace: Trace | str | os.PathLike[str], max_jobs: int = 0, **options: Any
@@ -79,43 +78,38 @@ class Scheduler:
         part = slice(whole("max_jobs", max_jobs, 0) or None)
         self.reset(trace.begin is not None)
         begin = 0.0 if trace.begin is None else trace.begin[part]
-        return len(
-            self.machine.load(
-                trace.submit[part], trace.nodes[part], trace.limit[part], trace.run[part], begin
-            )
-        )
+        self.machine.load(trace.submit[part], trace.nodes[part], trace.limit[part], trace.run[part], begin)
+        return self.machine.count
 
     def append_job(
         self, submit_time: float, num_nodes: int, limit_time: float, actual_run_time: float | None = None
     ) -> int:
         """Enqueue a new job, and return its index. With no run time, it runs for its limit."""
-        return self.append_jobs([(submit_time, num_nodes, limit_time, actual_run_time)])[0]
+        run_time = limit_time if actual_run_time is None else actual_run_time
+        return self._append(np.array([(submit_time, num_nodes, limit_time, run_time)], float))
 
     def append_jobs(self, jobs: Iterable[Sequence[float | None]] | np.ndarray) -> range:
         """Take all or none of these rows of append_job's arguments."""
         if not isinstance(jobs, np.ndarray):
             rows = [(*job[:3], job[2]) if len(job) > 2 and (*job, None)[3] is None else job for job in jobs]
             jobs = np.array(rows, float).reshape(len(rows), -1 if rows else 4)
-        if jobs.ndim != 2 or jobs.shape[1] not in (3, 4):
+        return range(self._append(np.array(jobs, float, order="C")), self.machine.count)
+
+    def _append(self, rows: np.ndarray) -> int:
+        """Returns the first one's index."""
+        machine, first = self.machine, self.machine.count
+        if rows.ndim != 2 or rows.shape[1] not in (3, 4):
             raise ValueError("a job is submit_time, num_nodes, limit_time and perhaps actual_run_time")
-        submit, nodes, limit, run = (jobs[:, column].astype(float) for column in (0, 1, 2, -1))
         if self.is_replay:
             raise ValueError("jobs cannot be added to the replay of a recorded schedule")
-        if self.machine.count + len(jobs) > rules.MOST_JOBS + self.machine.first:
+        if first + len(rows) > rules.MOST_JOBS + machine.first:
             raise ValueError(f"a scheduler holds at most {rules.MOST_JOBS:,} jobs")
-        # A rejected job counts for nothing, so it holds no later one back.
-        accepted = np.concatenate([[self.latest_submit], np.where(nodes <= self.nodes, submit, 0.0)])
-        latest = np.maximum.accumulate(accepted)
-        for is_kept, rule in (
-            *rules.checks(submit, nodes, limit, run),
-            (submit >= self.now, f"submit_time < current_time, which is {self.now:g}"),
-            (submit >= latest[:-1], "submit times must be non-decreasing"),
-        ):
-            if not is_kept.all():
-                at = int(is_kept.argmin())
-                raise ValueError(f"{rule}: job {at} of this call is {jobs[at].tolist()}")
-        self.enqueue(self.machine.load(submit, nodes, limit, run))
-        return range(self.machine.count - len(jobs), self.machine.count)
+        broken, at = machine.first_broken_rule(rows)
+        if at >= 0:
+            rule = rules.OF_AN_APPEND[broken].format(now=self.now)
+            raise ValueError(f"{rule}: job {at} of this call is {rows[at].tolist()}")
+        machine.append(rows)
+        return first
 
     def submit_job(self, index: int, submit_time: float | None = None) -> None:
         """Enqueue a loaded job, at its own time or another. One that is enqueued already stays as it is."""
@@ -128,14 +122,7 @@ class Scheduler:
             if not self.now <= time <= rules.MOST_SECONDS:
                 raise ValueError(f"submit_time < current_time, or out of range: {time:g} at {self.now:g}")
             job["submit"] = time
-            self.enqueue(np.array([place]))
-
-    def enqueue(self, places: np.ndarray) -> None:
-        jobs = self.machine.jobs
-        self.machine.enqueue(places)
-        times = jobs["submit"][places][jobs["state"][places] != REJECTED]
-        self.latest_submit = float(times.max(initial=self.latest_submit))
-        self._is_last_needed |= bool((times == self.now).any())
+            self.machine.enqueue(np.array([place]))
 
     def _place(self, index: int) -> int:
         if not self.machine.first <= operator.index(index) < self.machine.count:
@@ -149,7 +136,7 @@ class Scheduler:
         """
         if not time >= self.now:
             raise ValueError(f"Cannot advance backwards, from {self.now:g} to {time:g}")
-        self._advance(math.nextafter(time, math.inf), time if time < sys.float_info.max else 0.0)
+        self._advance(math.nextafter(time, math.inf), float(time) if time < sys.float_info.max else 0.0)
 
     def run_until_exclusive(self, time: float) -> None:
         """Handle every instant before `time`. The clock stays at the last of them."""
@@ -159,21 +146,24 @@ class Scheduler:
             self._advance(float(time), 0.0)
 
     def _advance(self, before: float, clock: float) -> None:
+        state = self.machine.state
+        # Pacing matters only where a job came at an instant that had been handled.
+        is_last_needed = state["late"]
         try:
-            self.machine.advance(before, self.on_pause or (lambda: None))
-            self.machine.state["now"] = max(self.now, clock)
+            self.machine.advance(before, self.on_pause)
+            if clock > state["now"]:
+                state["now"] = clock
         finally:
-            # Pacing matters only where a job came at an instant that had been handled.
-            del self.advances[len(self.advances) - (not self._is_last_needed) :]
-            self.advances.append((self.machine.submitted, self.now))
-            self._is_last_needed = False
+            if self.advances and not is_last_needed:
+                self.advances.pop()
+            self.advances.append((int(state["submitted"]), float(state["now"])))
 
     def run(self) -> Statistics:
         """Enqueue every loaded job, and finish."""
         places = np.flatnonzero(self.machine.jobs["state"] == LOADED)
         if (self.machine.jobs["submit"][places] < self.now).any():
             raise ValueError(f"a loaded job has submit_time < current_time, which is {self.now:g}")
-        self.enqueue(places)
+        self.machine.enqueue(places)
         return self.finish()
 
     def finish(self) -> Statistics:
@@ -198,25 +188,30 @@ class Scheduler:
 
     def shadow_time(self) -> float | None:
         """When the first waiting job can start at the latest. None if none is waiting."""
-        head = self.machine.head()
-        return None if head is None else self.machine.shadow(int(head["nodes"]))
+        return self.machine.shadow_time()
 
     def releases(self) -> list[Release]:
         """The running jobs' nodes, by the time at which they reach their limits."""
         return forecasts.releases(self.machine)
 
+    def _forecast(self) -> Forecast:
+        # Putting the queue in order may make a new version.
+        self.machine.queue()
+        if self._last_forecast is None or self._last_forecast.version != self.machine.version:
+            self._last_forecast = Forecast(self.machine)
+        return self._last_forecast
+
     def job_statuses(self, indexes: Iterable[int]) -> list[JobStatus]:
         places, machine = list(map(self._place, indexes)), self.machine
-        jobs = machine.jobs[places][["state", "start", "run"]].tolist()
-        states = [_STATES[state] for state, _, _ in jobs]
-        expected = forecasts.expected_starts(
-            machine, {p for p, s in zip(places, states, strict=True) if s == "pending"}
-        )
+        states, starts, runs = (machine.jobs[name][places].tolist() for name in ("state", "start", "run"))
+        states = [_STATES[state] for state in states]
+        pending = {place for place, state in zip(places, states, strict=True) if state == "pending"}
+        expected = self._forecast().expected_starts(pending) if pending else {}
         return [
             JobStatus(place + machine.first, state, start, start + run)
             if state in ("running", "completed")
             else JobStatus(place + machine.first, state, expected.get(place), None)
-            for place, state, (_, start, run) in zip(places, states, jobs, strict=True)
+            for place, state, start, run in zip(places, states, starts, runs, strict=True)
         ]
 
     def prediction_horizon(self, utilization: float = 1.0) -> float:
@@ -227,7 +222,4 @@ class Scheduler:
             raise ValueError(f"utilization must be from 0 to 1, not {utilization}")
         if (shadow := self.shadow_time()) is None:
             return 0.0
-        pending = self.machine.jobs[forecasts.pending(self.machine)]
-        return forecasts.horizon(
-            self.machine, pending[pending["submit"] <= self.now], shadow, utilization or 1.0
-        )
+        return self._forecast().horizon(shadow, utilization or 1.0)

@@ -33,7 +33,8 @@ class Statistics:
 
 
 def statistics_of(machine: Machine) -> Statistics:
-    state = dict(zip(machine.state.dtype.names, machine.state.item(), strict=True))
+    record = machine.state
+    state = dict(zip(record.dtype.names, record.item(), strict=True))
     done, running, first, area = state["done"], state["running"], state["first_submit"], state["area"]
     wait, run, slowdown = (state[name] / max(done, 1) for name in ("waits", "runs", "slowdowns"))
 
@@ -41,11 +42,11 @@ def statistics_of(machine: Machine) -> Statistics:
         return area / (machine.nodes * (state["latest_end"] - since)) if state["latest_end"] > since else 0.0
 
     return Statistics(
-        jobs_submitted=machine.submitted,
+        jobs_submitted=state["submitted"],
         jobs_started=done + running,
         jobs_completed=done,
         jobs_running=running,
-        jobs_waiting=machine.waiting(),
+        jobs_waiting=state["waiting"] + state["late"],
         current_time=state["now"],
         total_nodes=machine.nodes,
         nodes_in_use=machine.nodes - state["free"],
