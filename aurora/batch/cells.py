@@ -8,14 +8,16 @@ from datetime import UTC, datetime, tzinfo
 
 import numpy as np
 
+_OTHER = {",": ".", ".": ","}
 # Digits in threes, which is also how a number with three decimals looks.
 _GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d+)?") for mark, other in (",.", ".,")
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d+)?") for mark, other in _OTHER.items()
 }
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?")
 _SPACING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+(0[7-9]|[1-9]\d)")
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+_SHORT_HOUR = re.compile(r"[ T](?=\d:)")
 _CALENDAR = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
 
 
@@ -32,53 +34,57 @@ def decimal_mark(columns: dict[str, Sequence[str]], is_comma_likely: bool) -> st
     marks, doubt = dict[str, Unclear](), None
     for name, cells in columns.items():
         joined = "".join(cells)
-        for row, cell in enumerate(cells if "," in joined or (is_comma_likely and "." in joined) else ()):
-            if not _NUMBER.fullmatch(cell := _SPACING.sub("", cell.strip())) or cell.isdigit():
+        for raw in dict.fromkeys(cells) if "," in joined or (is_comma_likely and "." in joined) else ():
+            if not _NUMBER.fullmatch(cell := _SPACING.sub("", raw.strip())) or cell.isdigit():
                 continue
-            found = re.findall("[.,]", cell)
+            is_single = cell.count(".") + cell.count(",") == 1
             groups = next((mark for mark in ",." if _GROUPED[mark].fullmatch(cell)), None)
-            if groups and len(found) == 1:
-                if groups == "," or is_comma_likely:
+            if groups and is_single:
+                if not doubt and (groups == "," or is_comma_likely):
                     reason = f"is {cell}, which may have decimals or thousands; save it without separators"
-                    doubt = doubt or Unclear(row, name, reason)
-            elif groups or len(found) == 1:
-                mark = ",.".replace(groups, "") if groups else found[0]
-                marks.setdefault(
-                    mark, Unclear(row, name, f"is {cell}, but other numbers have another decimal mark")
-                )
-    if len(marks) > 1 or (doubt and not marks):
-        raise [doubt, *marks.values()][-1]  # type: ignore[misc]
+                    doubt = Unclear(cells.index(raw), name, reason)
+            elif groups or is_single:
+                mark = _OTHER[groups] if groups else "," if "," in cell else "."
+                if mark not in marks:
+                    reason = f"is {cell}, but other numbers have another decimal mark"
+                    marks[mark] = Unclear(cells.index(raw), name, reason)
+    if len(marks) > 1:
+        raise list(marks.values())[1]
+    if doubt and not marks:
+        raise doubt
     return next(iter(marks), ".")
+
+
+def _number(cell: str, mark: str) -> float:
+    if clock := _CLOCK.fullmatch(cell):
+        days, hours, minutes, seconds = map(float, clock.groups("0"))
+        return 86400 * days + 3600 * hours + 60 * minutes + seconds
+    if _GROUPED[_OTHER[mark]].fullmatch(cell):
+        cell = cell.replace(_OTHER[mark], "")
+    return float(cell.replace(mark, "."))
 
 
 def numbers(name: str, cells: Sequence[str], mark: str) -> np.ndarray:
     """NaN for a cell that holds none. A duration may be [D-]HH:MM:SS."""
-    for row, cell in enumerate(cells if "E+" in "".join(cells) else ()):
+    joined = "".join(cells)
+    for row, cell in enumerate(cells if "E+" in joined else ()):
         if _ROUNDED.fullmatch(cell.strip()):
             raise Unclear(
                 row, name, f"is {cell}, which a spreadsheet has rounded; format it as a whole number"
             )
-    if mark == ".":
+    if mark == "." or "." not in joined:
         with contextlib.suppress(ValueError):
             return np.fromiter(map(float, cells), float, len(cells))
-    values, thousands = np.full(len(cells), math.nan), ",.".replace(mark, "")
-    for row, cell in enumerate(cells):
-        cell = _SPACING.sub("", cell.strip()).replace("\u2212", "-")
-        if clock := _CLOCK.fullmatch(cell):
-            values[row] = np.dot([float(part or 0) for part in clock.groups()], [86400, 3600, 60, 1])
-            continue
+    values = dict.fromkeys(cells, math.nan)
+    for raw in values:
+        cell = _SPACING.sub("", raw.strip()).replace("\u2212", "-")
         try:
-            values[row] = float(
-                (cell.replace(thousands, "") if _GROUPED[thousands].fullmatch(cell) else cell).replace(
-                    mark, "."
-                )
-            )
+            values[raw] = _number(cell, mark)
         except ValueError:
             if cell[:1].isdigit():
-                raise Unclear(
-                    row, name, f"is {cell:.60}, which is neither a plain number nor HH:MM:SS"
-                ) from None
-    return values
+                reason = f"is {cell:.60}, which is neither a plain number nor HH:MM:SS"
+                raise Unclear(cells.index(raw), name, reason) from None
+    return np.fromiter(map(values.__getitem__, cells), float, len(cells))
 
 
 def is_calendar(cells: Sequence[str]) -> bool:
@@ -92,7 +98,7 @@ def calendar_times(name: str, cells: Sequence[str], zone: tzinfo | None) -> np.n
     values = np.full(len(cells), math.nan)
     for row, cell in enumerate(map(str.strip, cells)):
         try:
-            time = datetime.fromisoformat(re.sub(r"[ T](?=\d:)", "T0", cell.replace("/", "-")))
+            time = datetime.fromisoformat(_SHORT_HOUR.sub("T0", cell.replace("/", "-")))
             if not _CALENDAR.match(cell):
                 raise ValueError
             values[row] = time.replace(tzinfo=time.tzinfo or zone or UTC).timestamp()

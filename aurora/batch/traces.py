@@ -1,5 +1,6 @@
 """Traces of jobs, in CSV or the Standard Workload Format."""
 
+import array
 import csv
 import gzip
 import io
@@ -146,19 +147,20 @@ def _read_csv(lines: list[str], zone: tzinfo | None, replay: bool) -> _Rows:
     while not header[-1].strip():
         header.pop()
     reader = csv.reader(lines[first + 1 :], delimiter=mark, skipinitialspace=mark != "\t", strict=True)
-    rows, table, width = _Rows(), [], len(header)
+    # One flat list, since the garbage collector would walk a list for each row again and again.
+    rows, table, width = _Rows(), list[str](), len(header)
     try:
         for row in reader:
             if len(row) != width and "".join(row[width:]).strip():
                 rows.skipped.append((first + 1 + reader.line_num, "it has more cells than the header"))
-            elif any(row) and "".join(row).strip():
-                table.append(row if len(row) == width else (row + [""] * width)[:width])
+            elif row and (row[0].strip() or "".join(row).strip()):
+                table += row if len(row) == width else (row + [""] * width)[:width]
                 rows.lines.append(first + 1 + reader.line_num)
     except csv.Error as error:
         raise ValueError(
             f"a quotation mark after line {(rows.lines or [first + 1])[-1]} is out of place: {error}"
         ) from None
-    columns, folded = list(zip(*table, strict=True)) or [()] * width, list(map(_fold, header))
+    columns, folded = [tuple(table[at::width]) for at in range(width)], list(map(_fold, header))
     rows.columns = [
         (name.strip(), column) for name, column in zip(header, columns, strict=True) if name.strip()
     ]
@@ -166,7 +168,8 @@ def _read_csv(lines: list[str], zone: tzinfo | None, replay: bool) -> _Rows:
     found = {}
     for meaning, names in NAMES.items():
         if name := next((name for name in names if name in folded), None):
-            if len({column for each, column in zip(folded, columns, strict=True) if each == name}) > 1:
+            column, *twins = (column for each, column in zip(folded, columns, strict=True) if each == name)
+            if any(twin != column for twin in twins):
                 raise ValueError(f"it has two columns called {name}")
             found[meaning] = name
     if replay and ("begin" in found) != ("end" in found):
@@ -186,7 +189,7 @@ def _read_csv(lines: list[str], zone: tzinfo | None, replay: bool) -> _Rows:
 
 
 def _read_swf(lines: list[str]) -> _Rows:
-    rows, header, table = _Rows(), dict[str, float](), []
+    rows, header, table = _Rows(), dict[str, float](), array.array("d")
     for number, line in enumerate(lines, 1):
         if line.lstrip().startswith(";"):
             if fact := re.match(r"\s*;\s*(MaxNodes|MaxProcs|UnixStartTime)\s*:\s*(\d+)", line, re.IGNORECASE):
@@ -195,7 +198,7 @@ def _read_swf(lines: list[str]) -> _Rows:
             try:
                 if len(words) != SWF_FIELDS:
                     raise ValueError
-                table.append(tuple(map(float, words)))
+                table.fromlist(list(map(float, words)))
                 rows.lines.append(number)
             except ValueError:
                 rows.skipped.append((number, f"it is not {SWF_FIELDS} numbers"))
