@@ -31,6 +31,10 @@ from aurora.sessions.spool import Spool
 from aurora.sessions.stages import LocalStage, Stage
 
 
+def _extremes(values: np.ndarray) -> tuple[Any, ...]:
+    return (values.min(), values.max()) if values.size > 1 else (values[0],)
+
+
 class Session:
     """Takes the arguments of aurora.run. Without `workers` or `grid`, the model runs in this process.
 
@@ -128,7 +132,7 @@ class Session:
 
     def inject(self, lp: int, time: float, payload: Any = None, priority: int = 0) -> None:
         """Schedule an event from outside, at `now` or later. It runs when the clock is next moved over it."""
-        self.inject_many([whole("lp", lp)], [time], [payload], priority)
+        self._inject(np.array([whole("lp", lp)]), np.array([float(time)]), [payload], priority)
 
     def inject_many(
         self,
@@ -143,24 +147,28 @@ class Session:
         listed = (
             None if payloads is None else list(payloads.tolist() if hasattr(payloads, "tolist") else payloads)
         )
-        ids, when = np.asarray(lps), np.asarray(times, float) + 0.0
+        ids, when = np.asarray(lps), np.asarray(times, float)
         sizes = {each.size for each in (ids, when) if each.ndim} | (
             set() if listed is None else {len(listed)}
         )
         if len(sizes) > 1 or max(ids.ndim, when.ndim) > 1:
             raise ValueError(f"lps, times and payloads must be lists of one length, not of {sorted(sizes)}")
         ids, when = (np.broadcast_to(each, max(sizes, default=1)) for each in (ids, when))
+        self._inject(ids, when, listed, priority)
+
+    def _inject(self, lps: np.ndarray, times: np.ndarray, payloads: list[Any] | None, priority: int) -> None:
         priority = whole("priority", priority, -PRIORITY_BIAS, PRIORITY_BIAS - 1)
         with self._open() as stage:
-            if not len(ids):
+            if not len(lps):
                 return
-            for lp in (ids.min(), ids.max()):
+            for lp in _extremes(lps):
                 whole("lp", lp, 0, self._size - 1)
             if self.has_stopped:
                 raise ValueError(f"the model has stopped, at time {self.now!r}")
-            for time in (when.min(), when.max()):
+            for time in _extremes(times):
                 self._check_time(float(time), "inject at")
-            stage.inject(self._injector.pack(ids, when, listed, priority))
+            # Adding 0 turns -0.0 into 0.0.
+            stage.inject(self._injector.pack(lps, times + 0.0, payloads, priority))
 
     def _check_time(self, time: float, action: str) -> None:
         if not math.isfinite(time):
