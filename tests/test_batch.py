@@ -1,8 +1,10 @@
 """The batch scheduler: its policies, its Python API and its LP."""
 
+import dataclasses
 import math
 import random
 
+import numpy as np
 import pytest
 import sites
 from batch_cases import (
@@ -101,6 +103,20 @@ def test_conservative_delays_nobodys_reservation():
         scheduler.finish()
         assert all(start <= promises[index] for index, start, _ in rows_of(scheduler)), seed
     assert overtaken > 100
+
+
+def test_a_replay_keeps_to_the_record_whatever_its_order():
+    jobs = [job for job in workload(4, 300) if job.nodes <= NODES]
+    trace = batch.Trace(*np.array(jobs).T, None, [], [])
+    begin = trace.submit + np.random.default_rng(0).choice([0, 1, 5, 200], len(jobs))
+    scheduler = Scheduler(NODES)
+    scheduler.initialize_trace(dataclasses.replace(trace, begin=begin))
+    for index, job in enumerate(jobs):
+        scheduler.submit_job(index)
+        scheduler.advance_to(job.submit)
+        assert scheduler.statistics().jobs_waiting == (begin[: index + 1] > job.submit).sum()
+    scheduler.finish()
+    assert scheduler.schedule().start.tolist() == begin.tolist()
 
 
 def busy():

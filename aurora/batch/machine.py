@@ -26,13 +26,15 @@ def _with_room(array: np.ndarray, size: int) -> np.ndarray:
 
 
 class Machine:
-    """It takes jobs and times as they are given; Scheduler checks them."""
+    """It takes jobs and times as they are given; Scheduler has them checked first."""
 
     def __init__(self, nodes: int, backfill: int, priority: int) -> None:
         self._state = np.zeros(1, MACHINE)
-        first = {"backfill": backfill, "priority": priority, "nodes": nodes, "free": nodes, "root": NIL}
-        for name, value in (first | {"steps": 1, "promised": math.inf, "first_submit": math.inf}).items():
-            self.state[name] = value
+        state = self.state
+        state["backfill"], state["priority"], state["steps"] = backfill, priority, 1
+        state["nodes"] = state["free"] = nodes
+        state["root"] = state["recorded"] = NIL
+        state["promised"] = state["first_submit"] = math.inf
         self._jobs, self._queue = np.zeros(0, JOB), np.zeros(0, np.int32)
         self._widths, self._ends = np.zeros(0, WIDTH), np.zeros(0, END)
         self._steps = np.array([(0.0, nodes)], STEP)
@@ -164,5 +166,6 @@ class Machine:
         for name in ("queued", "ordered", "arrived", "fresh", "head"):
             state[name] = is_kept[: state[name]].sum()
         links = [self._jobs[name] for name in ("left", "right", "parent")]
-        for each in (*links, self._widths["root"], self._ends["job"], self._state["root"]):
+        roots = self._widths["root"], self._state["root"], self._state["recorded"]
+        for each in (*links, *roots, self._ends["job"]):
             each[each != NIL] -= count

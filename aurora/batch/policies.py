@@ -136,7 +136,7 @@ def _next_to_backfill(machine: Any, jobs: Any, widths: Any, head: int) -> int:
             _first_candidate(machine, jobs, widths, np.inf, 0),
             _width_of(machine, widths, machine.free + 1),
         )
-        while not trees.is_before(jobs, trees.first_ending_by(jobs, widths[at].root, 0.0, np.inf), first):
+        while not trees.is_before(jobs, trees.first(jobs, widths[at].root), first):
             at += 1
         return first if machine.now + jobs[first].limit < shadow(machine, jobs, widths[at].nodes) else NIL
     deadline, spare = shadow(machine, jobs, jobs[head].nodes), 0
@@ -186,7 +186,7 @@ def _keep_promises(machine: Any, jobs: Any, queue: Any, ends: Any, steps: Any, h
         job = jobs[queue[place]]
         if job.state > WAITING:
             continue
-        if machine.backfill == CONSERVATIVE and (has_room or job.state == COMING):
+        if has_room or job.state == COMING:
             old = np.inf if job.state == COMING else job.start
             job.start = promises.earliest_start(machine, steps, job, old)
             if job.start < old < np.inf:
@@ -198,8 +198,23 @@ def _keep_promises(machine: Any, jobs: Any, queue: Any, ends: Any, steps: Any, h
             _start(machine, jobs, ends, queue[place])
         else:
             machine.promised = min(machine.promised, job.start)
-    while machine.head < machine.arrived and jobs[queue[machine.head]].state > WAITING:
-        machine.head += 1
+
+
+@compiled
+def _replay(machine: Any, jobs: Any, queue: Any, ends: Any) -> None:
+    for place in range(machine.fresh, machine.arrived):
+        job = jobs[queue[place]]
+        if job.state == COMING:
+            job.state, job.key = WAITING, job.start
+            machine.recorded = trees.insert(jobs, machine.recorded, queue[place])
+    machine.promised = np.inf
+    while machine.recorded != NIL:
+        index = trees.first(jobs, machine.recorded)
+        if jobs[index].start > machine.now:
+            machine.promised = jobs[index].start
+            break
+        machine.recorded = trees.remove(jobs, machine.recorded, index)
+        _start(machine, jobs, ends, index)
 
 
 @compiled
@@ -232,10 +247,14 @@ def advance(
             machine.unseen += 1
             machine.arrived += 1
         machine.waiting += machine.unseen
-        if machine.backfill in (CONSERVATIVE, REPLAY):
+        if machine.backfill == CONSERVATIVE:
             _keep_promises(machine, jobs, queue, ends, steps, has_room)
+        elif machine.backfill == REPLAY:
+            _replay(machine, jobs, queue, ends)
         else:
             _start_heads_and_backfill(machine, jobs, queue, widths, ends)
+        while machine.head < machine.arrived and jobs[queue[machine.head]].state > WAITING:
+            machine.head += 1
         machine.unseen, machine.late, machine.fresh = 0, 0, machine.arrived
         now = next_instant(machines, jobs, queue, ends)
     return now

@@ -50,7 +50,9 @@ END = np.dtype([("time", "f8"), ("job", "i8")])
 # From this time until the next step's, so many nodes are neither in use nor promised.
 STEP = np.dtype([("time", "f8"), ("free", "i8")])
 MACHINE = np.dtype(
-    [(name, "i8") for name in ("backfill", "priority", "nodes", "free", "root", "widths", "steps")]
+    [(name, "i8") for name in ("backfill", "priority", "nodes", "free", "widths", "steps")]
+    # The trees of the running jobs, and of those that wait in a replay.
+    + [(name, "i8") for name in ("root", "recorded")]
     # Places in the queue: its end, the end of the part in order, the first job still to come, and the first
     # that has not started.
     + [(name, "i8") for name in ("queued", "ordered", "arrived", "head")]

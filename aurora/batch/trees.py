@@ -91,6 +91,13 @@ def remove(jobs: Any, root: int, old: int) -> int:
 
 
 @compiled
+def first(jobs: Any, at: int) -> int:
+    while jobs[at].left != NIL:
+        at = jobs[at].left
+    return at
+
+
+@compiled
 def first_ending_by(jobs: Any, at: int, now: float, deadline: float) -> int:
     """The first that would reach its limit by then if it started now. There must be one."""
     while True:
