@@ -171,6 +171,12 @@ def test_no_file_outside_the_folder_is_opened(name, stream, tmp_path):
         stream.call("run")
 
 
+def test_a_request_that_cannot_be_written_leaves_the_stream_in_step(stream):
+    with pytest.raises(ValueError, match="out of range"):
+        stream.call("init", **INIT | {"total_nodes": -1})
+    assert stream.call("init", **INIT).ok
+
+
 def test_streams_are_apart_and_limited(address):
     with contextlib.ExitStack() as stack:
         for nodes in (1, 2, 3):

@@ -143,11 +143,12 @@ def feed(
     with command(), contextlib.ExitStack() as stack:
         from aurora.stream.client import Stream
         from aurora.stream.feeding import Feed, in_lockstep
+        from aurora.stream.schema import WIRE_BACKFILLS
 
         if len({group is None, feeder is None, feeders is None}) > 1 or (grid and group is None):
             raise ValueError("--group, --feeder and --feeders go together, and --grid needs them")
-        on_the_wire = {"conservative": "conservative-textbook", "conservative-strict": "conservative"}
-        policies = {"backfill_policy": on_the_wire.get(backfill or "", backfill), "priority_policy": priority}
+        on_the_wire = next((wire for wire, name in WIRE_BACKFILLS.items() if name == backfill), backfill)
+        policies = {"backfill_policy": on_the_wire, "priority_policy": priority}
         feeds = []
         for trace, size in [_read(path, nodes, run_time, timezone, False) for path in traces]:
             stream = stack.enter_context(contextlib.closing(Stream(address, ca, token_file)))

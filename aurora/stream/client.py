@@ -33,8 +33,9 @@ class Stream:
         self._responses = session(iter(self._requests.get, None), metadata=metadata)
 
     def send(self, request: str, /, **fields: Any) -> None:
-        self._awaited.append(number := next(self._numbers))
-        self._requests.put(ClientMessage(request_id=number, **{request: fields}))
+        message = ClientMessage(request_id=next(self._numbers), **{request: fields})
+        self._awaited.append(message.request_id)
+        self._requests.put(message)
 
     def receive(self) -> Any:
         """The response to the earliest request that has had none."""

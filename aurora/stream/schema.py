@@ -7,10 +7,17 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from grpc_tools import protoc
 
+from aurora.batch.records import BACKFILLS
+
 PROTO = Path(__file__).with_name("simulation.proto")
 SERVICE, METHOD = "dr_evt_grpc.SimulationService", "Session"
 PORT = 50051
 MOST_MESSAGE_BYTES = 128 << 20
+# On the wire, plain "conservative" is DR_EVT's rule.
+WIRE_BACKFILLS = {name: name for name in BACKFILLS} | {
+    "conservative": "conservative-strict",
+    "conservative-textbook": "conservative",
+}
 
 
 def _compile() -> dict[str, Any]:

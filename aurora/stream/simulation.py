@@ -10,19 +10,14 @@ import numpy as np
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from aurora.batch import checkpoints, traces
-from aurora.batch.records import BACKFILLS, LOADED
+from aurora.batch.records import LOADED
 from aurora.batch.scheduler import Scheduler, choose
 from aurora.protocol.core import log
 from aurora.stream.folder import Folder
-from aurora.stream.schema import MOST_MESSAGE_BYTES
+from aurora.stream.schema import MOST_MESSAGE_BYTES, WIRE_BACKFILLS
 
 Fields = dict[str, Any]
 
-# On the wire, plain "conservative" is DR_EVT's rule.
-WIRE_BACKFILLS = {name: name for name in BACKFILLS} | {
-    "conservative": "conservative-strict",
-    "conservative-textbook": "conservative",
-}
 CHOICES = {
     "trace_format": ("simple",),
     "timestamp_format": ("epoch", "iso"),
@@ -56,12 +51,8 @@ class Simulation:
 
     def __init__(self, init: Any, folder: Folder, most_jobs: int, on_pause: Callable[[], None]) -> None:
         chosen = _choices(init)
-        self._init, self._folder, self._most_jobs, self._run_time = (
-            init,
-            folder,
-            most_jobs,
-            chosen["run_time_mode"],
-        )
+        self._init, self._folder, self._most_jobs = init, folder, most_jobs
+        self._run_time = chosen["run_time_mode"]
         self._capacity = (chosen["wait_queue_overflow"] == "abort" and init.wait_queue_capacity) or math.inf
         policies = WIRE_BACKFILLS[chosen["backfill_policy"]], chosen["priority_policy"].removesuffix("_alt")
         self._scheduler = Scheduler(init.total_nodes, *policies)
