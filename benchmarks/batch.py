@@ -1,6 +1,7 @@
 """The batch scheduler through each interface, and the calls of a session. Prints Markdown tables."""
 
 import contextlib
+import functools
 import math
 import re
 import statistics
@@ -34,13 +35,13 @@ def rows(trace):
     return np.column_stack([trace.submit, trace.nodes, trace.limit, trace.run])
 
 
-def seconds(action):
+def seconds(action, repeats=REPEATS):
     def once():
         began_at = time.perf_counter()
         action()
         return time.perf_counter() - began_at
 
-    return statistics.median(once() for _ in range(REPEATS))
+    return statistics.median(once() for _ in range(repeats))
 
 
 def whole(trace, backfill="easy"):
@@ -54,6 +55,13 @@ def one_by_one(trace):
     for job in rows(trace).tolist():
         scheduler.append_job(*job)
         scheduler.advance_to(job[0])
+
+
+def at_one_instant(trace):
+    scheduler = Scheduler(NODES)
+    for _, *job in rows(trace).tolist():
+        scheduler.append_job(0.0, *job)
+        scheduler.statistics()
 
 
 def as_an_lp(trace):
@@ -81,17 +89,21 @@ def over_grpc(address, trace, is_bulk):
 def policies():
     whole(workload(10, 1.0))
     cases = [(1_000_000, 0.95), (10_000, 1.5), (100_000, 1.5), (1_000_000, 1.5)]
+    traces = [workload(*case) for case in cases]
     print("| Thousand jobs/s |", *(f"{count:,} at load {load} |" for count, load in cases))
     print("|---|" + "---:|" * len(cases))
     for backfill in ("easy", "easy-strict", "conservative-strict", "none", "conservative"):
         # Its cost grows with the queue.
-        traces = [workload(*case) for case in cases[: 2 if backfill == "conservative" else None]]
-        rates = [f"{len(each) / seconds(lambda: whole(each, backfill)) / 1e3:,.0f}" for each in traces]  # noqa: B023
+        most, repeats = (2, 1) if backfill == "conservative" else (None, REPEATS)
+        rates = [
+            f"{len(each) / seconds(functools.partial(whole, each, backfill), repeats) / 1e3:,.0f}"
+            for each in traces[:most]
+        ]
         print(f"| {backfill} |", *(f"{rate} |" for rate in [*rates, "", ""][: len(cases)]), flush=True)
 
 
 def interfaces():
-    large, small = workload(1_000_000, 0.95), workload(20_000, 0.95)
+    large, medium, small = (workload(count, 0.95) for count in (1_000_000, 50_000, 5_000))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         header = "submit_time,num_nodes,time_limit,run_time"
@@ -106,8 +118,9 @@ def interfaces():
             "`aurora batch` on CSV, start-up included": (large, lambda _: subprocess.check_output(command)),
             "gRPC, bulk appends": (large, lambda trace: over_grpc(address, trace, True)),
             "gRPC, single appends, pipelined": (small, lambda trace: over_grpc(address, trace, False)),
-            "`append_job` and `advance_to` for each job": (small, one_by_one),
-            "As an LP": (small, as_an_lp),
+            "`append_job` and `advance_to` for each job": (medium, one_by_one),
+            "`append_job` and `statistics`, all at one instant": (medium, at_one_instant),
+            "As an LP": (medium, as_an_lp),
         }
         print("\n| easy at load 0.95 | Thousand jobs/s |\n|---|---:|")
         for name, (trace, way) in ways.items():
