@@ -44,6 +44,11 @@ def seconds(action, repeats=REPEATS):
     return statistics.median(once() for _ in range(repeats))
 
 
+def rate(way, trace, repeats=REPEATS):
+    thousands = len(trace) / seconds(lambda: way(trace), repeats) / 1e3
+    return f"{thousands:,.{int(thousands < 10)}f}"
+
+
 def whole(trace, backfill="easy"):
     scheduler = Scheduler(NODES, backfill)
     scheduler.initialize_trace(trace)
@@ -95,11 +100,8 @@ def policies():
     for backfill in ("easy", "easy-strict", "conservative-strict", "none", "conservative"):
         # Its cost grows with the queue.
         most, repeats = (2, 1) if backfill == "conservative" else (None, REPEATS)
-        rates = [
-            f"{len(each) / seconds(functools.partial(whole, each, backfill), repeats) / 1e3:,.0f}"
-            for each in traces[:most]
-        ]
-        print(f"| {backfill} |", *(f"{rate} |" for rate in [*rates, "", ""][: len(cases)]), flush=True)
+        rates = [rate(functools.partial(whole, backfill=backfill), each, repeats) for each in traces[:most]]
+        print(f"| {backfill} |", *(f"{each} |" for each in [*rates, "", ""][: len(cases)]), flush=True)
 
 
 def interfaces():
@@ -124,7 +126,7 @@ def interfaces():
         }
         print("\n| easy at load 0.95 | Thousand jobs/s |\n|---|---:|")
         for name, (trace, way) in ways.items():
-            print(f"| {name} | {len(trace) / seconds(lambda: way(trace)) / 1e3:,.0f} |", flush=True)  # noqa: B023
+            print(f"| {name} | {rate(way, trace)} |", flush=True)
 
 
 @aurora.compiled
