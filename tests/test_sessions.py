@@ -231,3 +231,24 @@ def test_ctrl_c_waits_for_the_handler_or_else_ends_the_session(presses):
     else:
         with pytest.raises(ValueError, match="interrupted inside a handler"):
             session.advance_to(9999)
+
+
+class Adder(aurora.LP):
+    total: float = 0.0
+
+    def on_amount(self, amount: float) -> None:
+        self.total += amount
+
+    def on_count(self, count: int) -> None:
+        self.total -= count
+
+
+@pytest.mark.parametrize("amounts", [np.arange(-9, 9)[::2], np.linspace(-1, 1, 9), np.ones(9, np.float32)])
+def test_an_array_of_payloads_is_as_its_list(amounts):
+    def outcome(payloads):
+        session = aurora.Session(single(Adder, 3))
+        session.inject_many(np.arange(9) % 3, 1.0, payloads)
+        session.advance_to(1.0)
+        return [session.inspect(lp).total for lp in range(3)], session.finish().digest
+
+    assert outcome(amounts) == outcome(amounts.tolist())

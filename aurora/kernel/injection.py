@@ -32,6 +32,8 @@ _EVENT: np.dtype[Any] = np.dtype(c_type(Event))
 FEEDER_SHIFT = 36
 BLOCK_BYTES = MOST_CUE_BYTES // 4
 MOST_PAYLOAD_BYTES = MOST_CUE_BYTES // 2
+# Numbers of these types travel as they are stored.
+WORD_TYPES = (np.dtype("<f8"), np.dtype("<i8"))
 
 
 class _Customs(Unpickler):
@@ -53,13 +55,17 @@ class Injector:
         self._handled: set[tuple[int, int, type]] = set()
 
     def pack(
-        self, lps: np.ndarray, times: np.ndarray, payloads: Sequence[Any] | None, priority: int
+        self, lps: np.ndarray, times: np.ndarray, payloads: Sequence[Any] | np.ndarray | None, priority: int
     ) -> list[bytes]:
-        """Raises ValueError, and counts nothing, if any LP could not take its payload."""
+        """Raises ValueError, and counts nothing, if any LP could not take its payload.
+
+        An array of payloads must have one of WORD_TYPES.
+        """
         sorts, which = self._sort_of[lps], slice(None)
-        if payloads is None:
+        if payloads is None or isinstance(payloads, np.ndarray):
+            sample = None if payloads is None else payloads.item(0)
             sorts, firsts, which = np.unique(sorts, return_index=True, return_inverse=True)  # type: ignore[assignment]
-            encoded = [self._encode(lp, sort, None) for lp, sort in zip(lps[firsts], sorts, strict=True)]
+            encoded = [self._encode(lp, sort, sample) for lp, sort in zip(lps[firsts], sorts, strict=True)]
         else:
             encoded = list(map(self._encode, lps.tolist(), sorts.tolist(), payloads))
         kinds = np.array([kind for kind, _ in encoded], np.int64)[which]
@@ -70,13 +76,15 @@ class Injector:
             for kind, data in encoded
         )
         words = np.frombuffer(b"".join(inline), np.int64).reshape(-1, 2)[which]
+        if isinstance(payloads, np.ndarray):
+            words[:, 0] = payloads.view(np.int64)
 
         events = np.zeros(len(lps), _EVENT)
         events["time"], events["rank"], events["sender"] = times, priority + PRIORITY_BIAS, OUTSIDE
         events["target"], events["first"], events["second"] = lps, words[:, 0], words[:, 1]
         events["serial"] = (self._count + np.arange(len(lps))) << COUNT_SHIFT | kinds
         self._count += len(lps)
-        blocks = _blocks(events, (data for kind, data in encoded if kind & SPILLED))
+        blocks = _blocks(events, [data for kind, data in encoded if kind & SPILLED])
         return [
             msgspec.msgpack.encode(parcels.Events(symbols.KINDS.texts, memoryview(each))) for each in blocks
         ]
@@ -113,12 +121,12 @@ def _message(payload: Any) -> tuple[int, bytes]:
     return SHORT_MESSAGE, data.ljust(INLINE_BYTES - 1, b"\0") + bytes([len(data)])
 
 
-def _blocks(events: np.ndarray, spills: Iterator[bytes]) -> Iterator[bytes]:
-    is_spilled = events["serial"] & SPILLED != 0
-    small, step, block = events[~is_spilled], BLOCK_BYTES // _EVENT.itemsize, bytearray()
+def _blocks(events: np.ndarray, spills: list[bytes]) -> Iterator[bytes]:
+    small = events[events["serial"] & SPILLED == 0] if spills else events
+    step, block = BLOCK_BYTES // _EVENT.itemsize, bytearray()
     for first in range(0, len(small), step):
         yield small[first : first + step].tobytes()
-    for event, data in zip(events[is_spilled], spills, strict=True):
+    for event, data in zip(events[events["serial"] & SPILLED != 0] if spills else (), spills, strict=True):
         block += event.tobytes() + data + bytes(-len(data) % 8)
         if len(block) > BLOCK_BYTES:
             yield bytes(block)

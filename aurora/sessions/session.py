@@ -18,7 +18,7 @@ from aurora.grid.request import check, whole
 from aurora.grid.result import Collector, Result
 from aurora.grid.summary import Level, Tally
 from aurora.kernel.faults import Failed
-from aurora.kernel.injection import Injector
+from aurora.kernel.injection import WORD_TYPES, Injector
 from aurora.kernel.layout import PRIORITY_BIAS
 from aurora.kernel.recording import TRACE_TABLE
 from aurora.kernel.tables import TRACE, Table
@@ -29,6 +29,12 @@ from aurora.sessions.lockstep import check_seat
 from aurora.sessions.remote import GridStage
 from aurora.sessions.spool import Spool
 from aurora.sessions.stages import LocalStage, Stage
+
+
+def _listed(payloads: Iterable[Any]) -> list[Any] | np.ndarray:
+    if type(payloads) is np.ndarray and payloads.ndim == 1 and payloads.dtype in WORD_TYPES:
+        return payloads
+    return list(payloads.tolist() if hasattr(payloads, "tolist") else payloads)
 
 
 def _extremes(values: np.ndarray) -> tuple[Any, ...]:
@@ -144,9 +150,7 @@ class Session:
         """As inject for each in turn, but all or none. One LP, or one time, stands for all."""
         if isinstance(payloads, str | bytes | dict) or hasattr(payloads, "_fields"):
             raise TypeError(f"payloads must be a list with one for each event, not {payloads!r:.60}")
-        listed = (
-            None if payloads is None else list(payloads.tolist() if hasattr(payloads, "tolist") else payloads)
-        )
+        listed = None if payloads is None else _listed(payloads)
         ids, when = np.asarray(lps), np.asarray(times, float)
         sizes = {each.size for each in (ids, when) if each.ndim} | (
             set() if listed is None else {len(listed)}
@@ -156,7 +160,9 @@ class Session:
         ids, when = (np.broadcast_to(each, max(sizes, default=1)) for each in (ids, when))
         self._inject(ids, when, listed, priority)
 
-    def _inject(self, lps: np.ndarray, times: np.ndarray, payloads: list[Any] | None, priority: int) -> None:
+    def _inject(
+        self, lps: np.ndarray, times: np.ndarray, payloads: list[Any] | np.ndarray | None, priority: int
+    ) -> None:
         priority = whole("priority", priority, -PRIORITY_BIAS, PRIORITY_BIAS - 1)
         with self._open() as stage:
             if not len(lps):
