@@ -31,8 +31,9 @@ class Census(NamedTuple):
 class Subvolume(aurora.LP):
     # A row for each reaction. The last rows are a jump of each species: to its subvolume, that is a decay.
     rates: np.ndarray
-    consumed: np.ndarray
-    produced: np.ndarray
+    changes: np.ndarray
+    # A row for each molecule that a reaction consumes: the reaction, the species, and how many go before it.
+    reactants: np.ndarray
     propensities: np.ndarray
     molecules: np.ndarray
     census_every: float
@@ -44,13 +45,13 @@ class Subvolume(aurora.LP):
 
     def redraw(self) -> None:
         """Waits are memoryless, so a new draw may replace one that was made at other rates."""
+        rates, reactants, propensities = self.rates, self.reactants, self.propensities
+        for reaction in range(len(propensities)):
+            propensities[reaction] = rates[reaction]
+        for row in range(len(reactants)):
+            propensities[reactants[row, 0]] *= max(self.molecules[reactants[row, 1]] - reactants[row, 2], 0)
         total = 0.0
-        for reaction in range(len(self.rates)):
-            propensity = self.rates[reaction]
-            for species in range(len(self.molecules)):
-                for taken in range(self.consumed[reaction, species]):
-                    propensity *= max(self.molecules[species] - taken, 0)
-            self.propensities[reaction] = propensity
+        for propensity in propensities:
             total += propensity
         self.cancel(self.timer)
         if total > 0:
@@ -60,7 +61,7 @@ class Subvolume(aurora.LP):
     def on_timer(self) -> None:
         reaction = self.rng.choice(len(self.rates), self.propensities)
         for species in range(len(self.molecules)):
-            self.molecules[species] += self.produced[reaction, species] - self.consumed[reaction, species]
+            self.molecules[species] += self.changes[reaction, species]
         jumper = reaction - (len(self.rates) - len(self.molecules))
         if jumper >= 0:
             self.send(self.rng.choice(self.neighbors), 0.0, Molecule(jumper))
@@ -120,8 +121,10 @@ def build(
         Subvolume,
         rows * columns * replicas,
         rates=aurora.shared(np.array(rates, float)),
-        consumed=aurora.shared(np.array(consumed)),
-        produced=aurora.shared(np.array(produced)),
+        changes=aurora.shared(np.subtract(produced, consumed)),
+        reactants=aurora.shared(
+            [(*place, taken) for place, n in np.ndenumerate(consumed) for taken in range(n)]
+        ),
         propensities=np.zeros(len(rates)),
         molecules=np.array(molecules),
         census_every=census_every,

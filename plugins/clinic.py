@@ -56,6 +56,6 @@ model = aurora.Model(lookahead=TRAVEL_TIME)
 model.add(Clinic, CLINICS)
 
 if __name__ == "__main__":
-    result = aurora.run(model, seed=1)  # with no `until`, it runs until no event is left
+    result = aurora.run(model)  # with no `until`, it runs until no event is left
     print(result.summary["wait"])
     print(result.tables["Visit"].slice(0, 5))

@@ -26,7 +26,8 @@ settings.load_profile("quick")
 
 # Those that take longest, mostly because they start many processes.
 LONG_SUITES = (
-    "chaos check daemons fuzzing installing mayhem namespaces one_answer pool resuming sweeps_on_grids"
+    "chaos check daemons dashboard fuzzing installing mayhem namespaces one_answer pool resuming "
+    "standing_grid sweeps_on_grids"
 )
 
 

@@ -30,6 +30,7 @@ from aurora.model.tasks import Tasks
 from aurora.protocol.messages import Master, Open
 from aurora.protocol.runs import INSTANT_END, Needs
 from aurora.services import conductor
+from aurora.services.overlap import Overlap
 from aurora.sessions.feeder import Feeder
 
 UNTIL, TASKS = 60.0, 25
@@ -277,8 +278,10 @@ def trial(seed):
     # Runs of a few seconds then have many rounds and many cuts.
     hasty = mock.patch.multiple(conductor, CUT_SECONDS=0.3, CUT_SHARE=1, MUSTER_SECONDS=0.5)
     slow = mock.patch.object(Budget, "learn", lambda budget, *_: setattr(budget, "handlers", 3))
+    # Every other seed's leases compute during their exchanges.
+    eager = mock.patch.object(Overlap, "span", lambda *_: seed % 2 * 0.4)
     try:
-        with hasty, slow:
+        with hasty, slow, eager:
             return Mayhem(seed).run()
     except Exception as error:
         error.add_note(f"The seed is {seed}. To repeat it: python tests/mayhem.py {seed} {seed}")

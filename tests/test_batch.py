@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+import pickle
 import random
+import zipfile
 
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ from batch_cases import (
     workload,
 )
 from models import answer, rows, single
+from processes import ROOT
 
 import aurora
 from aurora import batch
@@ -234,6 +237,19 @@ def test_the_lp_makes_the_same_schedule(policy):
     session.inject_many(0, [job.submit for job in jobs], [batch.Job(*job[1:]) for job in jobs])
     ran = sorted((job, start, end) for end, _, job, _, _, _, start in rows(session.finish(), "Ran"))
     assert ran == scheduled(jobs, *policy)
+
+
+def test_schedulers_that_release_0_2_pickled_carry_on():
+    """Each has jobs waiting, and late ones for its instant. The starts are as that release went on."""
+    with zipfile.ZipFile(ROOT / "tests" / "stored" / "schedulers-0.2.zip") as stored:
+        pickles = [stored.read(name) for name in stored.namelist()]
+    assert len(pickles) == 2 * len(POLICIES)
+    for scheduler, rest, expected in map(pickle.loads, pickles):
+        scheduler = pickle.loads(pickle.dumps(scheduler))
+        for job in rest:
+            scheduler.append_job(*job)
+        scheduler.finish()
+        assert scheduler.schedule().start.tolist() == expected
 
 
 class Resubmitting(batch.Cluster):

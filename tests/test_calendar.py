@@ -93,6 +93,39 @@ class Watchdog(aurora.LP):
         raise AssertionError("a withdrawn event ran")
 
 
+@aurora.compiled
+class Juggler(aurora.LP):
+    """Its handles are of all ages, since it fills any of them with a send to itself or to another."""
+
+    handles: np.ndarray
+    is_pending: np.ndarray
+
+    def on_start(self):
+        self.send(self.id, 1.0)
+
+    def on_tick(self):
+        for _ in range(self.rng.choice((0, 0, 1, 62, 63, 64, 200))):
+            self.send(1 - self.id, 1.0, 0.0)
+        hand = self.rng.integers(len(self.handles))
+        self.tally("mistakes", self.cancel(self.handles[hand]) != self.is_pending[hand])
+        self.handles[hand], self.is_pending[hand] = self.send(self.id, self.rng.exponential(4.0), hand), True
+        self.send(self.id, 1.0)
+
+    def on_catch(self, hand: int):
+        self.tally("mistakes", not self.is_pending[hand])
+        self.is_pending[hand] = False
+        self.tally("caught", 1)
+
+    def on_noise(self, _: float):
+        pass
+
+
+def test_a_send_can_be_cancelled_however_many_have_followed_it():
+    model = single(Juggler, 2, handles=np.zeros(4, int), is_pending=np.zeros(4, bool))
+    summary = aurora.run(model, 3000, workers=0).summary
+    assert summary["mistakes"].total == 0 and 2000 < summary["caught"].count < 4000
+
+
 def test_withdrawn_timeouts_do_not_pile_up():
     engine = Engine(check(single(Watchdog, 10)).program, blocks(10, 1), [0])
     engine.start(10)

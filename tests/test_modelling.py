@@ -356,6 +356,18 @@ def test_tallies_and_levels_count_from_the_warmup(compile):
     assert rows(result, "levels") == [(0, 10), (2, 2), (4, 8), (5.5, 8)]
 
 
+def test_a_level_is_0_until_it_is_set():
+    class Late(aurora.LP):
+        def on_start(self):
+            self.send(self.id, 5.0)
+
+        def on_time(self):
+            self.level("x", 1)
+
+    assert run(single(Late), until=10).summary["x"] == aurora.Level(1, 0.5, 0.5, 0, 1, 1)
+    assert run(single(Late), until=10, warmup=5).summary["x"] == aurora.Level(1, 1, 1, 1, 1, 1)
+
+
 def test_totals_of_levels_are_exact():
     def share(self):
         self.level("sum", (1e100, 0.1, -1e100, 5e-324)[self.id])

@@ -52,7 +52,7 @@ def test_a_run_across_namespaces_gives_the_one_process_digest(python, site, tmp_
     submitter.call(command("simpkg-upload", *PACKAGE, "--workers", 2, "--grid", site.broker_address))
     output = submitter.call(command("aurora", "results", "Queue"))
     assert digest_in(output) == expected
-    assert "Clients used: 2;" in output
+    assert "Cores used: 2;" in output
     assert all("working on Queue" in client.log.read_text() for client in (pull, push))
     assert listening(pull) == []
     assert listening(push) == [f"{push.address}:{PUSH_PORT}"]

@@ -16,6 +16,7 @@ from simulated import Grid
 import aurora
 from aurora.host.simulator import Weather
 from aurora.kernel.partition import Partition
+from aurora.services.overlap import Overlap
 
 PRIME = 2_147_483_647
 NEVER = 10**6
@@ -196,6 +197,8 @@ def compare(seed, seen):
 def test_any_grid_gives_the_naive_simulators_answer(monkeypatch):
     monkeypatch.setattr("aurora.services.conductor.CUT_SECONDS", 0.05)
     monkeypatch.setattr("aurora.services.conductor.CUT_SHARE", 1.0)
+    # These runs are too short to earn an overlap.
+    monkeypatch.setattr(Overlap, "span", lambda _, pace, *__: (0.0, 0.3, 0.0, 0.6, 5.0)[pace.events % 5])
     seen = Counter()
 
     @given(st.integers(0, 2**32))

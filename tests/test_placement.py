@@ -12,6 +12,7 @@ from aurora.kernel.partition import partition
 from aurora.protocol.messages import Pace
 from aurora.protocol.runs import NEVER, Package
 from aurora.services import horizons
+from aurora.services.overlap import Overlap
 from aurora.services.placement import Placement
 
 
@@ -50,6 +51,26 @@ def test_light_windows_are_gathered():
 def test_a_spread_that_does_not_pay_is_undone_and_not_repeated():
     # The clients share one core.
     assert settle(lambda leases: (0.02 if leases == 1 else 0.025, 2e-4), leases=1, clients=2) == [1, 2, 1]
+
+
+def test_the_best_count_is_found_between_those_that_were_tried():
+    # Eight clients share two cores, so each one more adds only to the wait.
+    history = settle(
+        lambda leases: (0.005 / leases, 5e-4 if leases < 3 else 0.0035 + 1e-4 * leases), leases=1
+    )
+    assert history[:2] == [1, 8] and history[-1] == 2 and len(history) <= 5
+
+
+def rounds(overlap, computing, exchange, count=40):
+    paces = (Pace(seconds=n * (computing + exchange), slowest_seconds=n * computing) for n in range(count))
+    return [overlap.span(pace, 2.0 * n, 2.0) for n, pace in enumerate(paces)]
+
+
+def test_a_window_overlaps_the_exchange_by_as_much_as_that_hides():
+    assert rounds(Overlap(), 0.02, 0.0065)[-1] == pytest.approx(0.5)
+    assert rounds(Overlap(), 0.02, 0.019)[-1] == pytest.approx(1.0)
+    assert max(rounds(Overlap(), 0.02, 0.001) + rounds(Overlap(), 0.002, 0.005)) == 0
+    assert rounds(Overlap(), 0.02, 0.0065, 300)[257] == 0
 
 
 MOMENTS = st.tuples(st.sampled_from([0.0, 0.1, 1.0, 1.5, 1e17]), st.integers(0, 2)) | st.just(NEVER)

@@ -109,7 +109,7 @@ def test_the_jobs_own_columns_are_written_and_stay_text(tmp_path):
     (trace := tmp_path / "t.csv").write_text(
         "submit_time,num_nodes,time_limit,user\n5,1,9,=1+1\n0,3,9,wide\n"
     )
-    assert "1 jobs need more than 2 nodes" in batch(trace, "--nodes", 2, "--out", tmp_path / "o.csv")
+    assert "1 job(s) need more than 2 nodes" in batch(trace, "--nodes", 2, "--out", tmp_path / "o.csv")
     lines = ["job_index,start,end,submit_time,num_nodes,time_limit,user", "1,5,14,5,1,9,'=1+1"]
     assert (tmp_path / "o.csv").read_text().splitlines() == lines
     assert "is the trace itself" in batch(trace, "--nodes", 2, "--out", trace, fails=True)

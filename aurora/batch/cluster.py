@@ -54,17 +54,16 @@ class Cluster(LP):
 
     def on_instant(self, _: Instant) -> None:
         machine, self._alarm_time = self.scheduler.machine, math.inf
-        now, due = self.now, machine.next_instant()
         # One that is too short to move the clock is due only once it has started.
-        while due <= now:
-            for index in machine.ending(due):
-                job = machine.job(index)
-                nodes, submit, start = int(job["nodes"]), float(job["submit"]), float(job["start"])
-                self.finished(Ran(index, self._tags.pop(index), nodes, submit, start))
-            due = machine.step()
-        state = machine.state
-        self.level("waiting jobs", int(state["waiting"]))
-        self.level("busy nodes", self.nodes - int(state["free"]))
+        while (due := machine.next_instant()) <= self.now:
+            for place in machine.ending(due):
+                nodes, submit, start = machine.jobs[place][["nodes", "submit", "start"]].item()
+                self.finished(
+                    Ran(machine.first + place, self._tags.pop(machine.first + place), nodes, submit, start)
+                )
+            machine.step()
+        self.level("waiting jobs", machine.state["waiting"])
+        self.level("busy nodes", self.nodes - machine.state["free"])
         self._wake_at(due)
 
     def finished(self, ran: Ran) -> None:

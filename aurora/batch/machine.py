@@ -43,7 +43,7 @@ class Machine:
         self.first = 0
         # It goes up at every change but for jobs that join the end of the queue.
         self.version = 0
-        self._is_ordered, self._spare, self._forget_from = True, 0, 0
+        self._is_ordered, self._spare, self._may_forget, self._forget_from = True, 0, False, 0
 
     @property
     def state(self) -> Any:
@@ -123,21 +123,22 @@ class Machine:
         """Returns the next instant."""
         self._put_in_order()
         self.version += 1
-        return policies.advance(
+        due = policies.advance(
             self._state, self._jobs, self._queue, self._widths, self._ends, self._steps, before, instants
         )
+        if self._may_forget:
+            self._may_forget = False
+            self._forget()
+        return due
 
     def ending(self, time: float) -> list[int]:
-        """The indexes of the running jobs that end by then, which are at the top of their heap."""
+        """The places of the running jobs that end by then, which are at the top of their heap."""
         found, heap, running = [], [0], int(self.state["running"])
         for at in heap:
             if at < running and (end := self._ends.item(at))[0] <= time:
-                found.append(self.first + end[1])
+                found.append(end[1])
                 heap += (2 * at + 1, 2 * at + 2)
         return sorted(found)
-
-    def job(self, index: int) -> Any:
-        return self._jobs[index - self.first]
 
     def shadow_time(self) -> float | None:
         """Of the first job that has come and has not started, if there is one."""
@@ -150,6 +151,10 @@ class Machine:
         return self._ends["job"][: self.state["running"]]
 
     def forget_finished(self) -> None:
+        """After the next step, since the caller may still hold places."""
+        self._may_forget = True
+
+    def _forget(self) -> None:
         """Free the leading jobs that are over, if they are at least half of all."""
         jobs, state = self.jobs, self.state
         if len(jobs) < self._forget_from:

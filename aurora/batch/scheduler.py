@@ -12,6 +12,7 @@ import numpy as np
 from aurora.batch import forecasts, rules
 from aurora.batch.forecasts import Forecast, Release
 from aurora.batch.machine import Machine
+from aurora.batch.migrating import migrate
 from aurora.batch.records import BACKFILLS, DONE, LOADED, PRIORITIES, REPLAY, RUNNING
 from aurora.batch.statistics import Statistics, statistics_of
 from aurora.batch.traces import Trace, read_trace
@@ -59,6 +60,11 @@ class Scheduler:
         # Called now and then during a long advance, which it may end by raising.
         self.on_pause: Callable[[], None] | None = None
         self.reset()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "latest_submit" in state:
+            migrate(state)
+        vars(self).update(state)
 
     def reset(self, is_replay: bool = False) -> None:
         """Drop all jobs, and put the clock back."""

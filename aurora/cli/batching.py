@@ -59,7 +59,7 @@ def _read(path: Path, nodes: int | None, *options: Any) -> tuple["Trace", int]:
         print(printable(f"{path}: {trace.describe_skipped()}"), file=sys.stderr)
     if wide := int((trace.nodes > nodes).sum()):
         print(
-            printable(f"{path}: {wide:,} jobs need more than {nodes:,} nodes, and are rejected"),
+            printable(f"{path}: {wide:,} job(s) need more than {nodes:,} nodes, and are rejected"),
             file=sys.stderr,
         )
     return trace, nodes

@@ -46,6 +46,7 @@ Source = Annotated[
     Path, typer.Argument(help="A package's ini file, a Python file, or a folder with model.py.")
 ]
 Until = Annotated[float | None, typer.Option(help="Run events before this simulated time.")]
+Warmup = Annotated[float | None, typer.Option(help="The time from which tallies and levels count.")]
 Seed = Annotated[int | None, typer.Option(help="Fixes every random draw.")]
 Workers = Annotated[int | None, typer.Option(help="How many cores to use. Default: Aurora picks.")]
 Units = Annotated[int | None, typer.Option(help="How many work units to cut the model into.")]
@@ -96,6 +97,7 @@ def _tasks(tasks: TaskRequest, workers: int | None, **others: object) -> TaskReq
 def run(
     source: Source = Path(),
     until: Until = None,
+    warmup: Warmup = None,
     seed: Seed = None,
     workers: Workers = None,
     units: Units = None,
@@ -114,12 +116,20 @@ def run(
             raise ValueError("-c is for a task-parallel package that runs on this machine")
     with command("" if grid else f"To resume, run it again with --out {folder}"):
         if package.tasks:
-            tasks = _tasks(package.tasks, workers, until=until, seed=seed, units=units, plain=plain or None)
+            tasks = _tasks(
+                package.tasks,
+                workers,
+                until=until,
+                warmup=warmup,
+                seed=seed,
+                units=units,
+                plain=plain or None,
+            )
             capability = None if grid else settings.capability_in(read_config("a2client", config))
             show_tasks(tasks.run(grid, folder, capability), folder)
         else:
             given = _arguments(
-                package, plain, until=until, seed=seed, workers=workers, units=units, grid=grid
+                package, plain, until=until, warmup=warmup, seed=seed, workers=workers, units=units, grid=grid
             )
             show_result(running.run_with(package.needs, given | {"out": folder, "progress": True}), folder)
 
@@ -143,6 +153,7 @@ def upload(
     source: Source,
     run_id: Annotated[str | None, typer.Option("--id", help="In place of the package's own ID.")] = None,
     until: Until = None,
+    warmup: Warmup = None,
     seed: Seed = None,
     workers: Workers = None,
     units: Units = None,
@@ -157,11 +168,24 @@ def upload(
         broker = package.broker if package.broker and not (grid or config) else broker_of(grid, config)
         if package.tasks:
             job = _tasks(
-                package.tasks, workers, until=until, seed=seed, units=units, plain=plain or None
+                package.tasks,
+                workers,
+                until=until,
+                warmup=warmup,
+                seed=seed,
+                units=units,
+                plain=plain or None,
             ).standing_job()
         else:
             given = _arguments(
-                package, plain, until=until, seed=seed, workers=workers, units=units, grid=broker
+                package,
+                plain,
+                until=until,
+                warmup=warmup,
+                seed=seed,
+                workers=workers,
+                units=units,
+                grid=broker,
             )
             checked = request.check(**given, needs=package.needs)
             checked.compile(lambda _: None)

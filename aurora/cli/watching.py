@@ -27,7 +27,7 @@ def _size(size: int) -> str:
 
 
 def _run_row(run: Standing) -> list[str]:
-    time = f"{show_time(run.time)} of {show_time(run.until)}"
+    time = show_time(run.time) + f" of {show_time(run.until)}" * (run.until < math.inf)
     rate = f"{run.events_per_second:,.0f}" if run.events_per_second else ""
     left = (
         str(timedelta(seconds=round(run.seconds_left)))

@@ -24,15 +24,14 @@ def _form_of(cls: Any) -> Form | None:
 
 
 def cast_of(constants: Constants) -> tuple[list[Any], dict[int, int]]:
-    """What wrapped payloads refer to by number; and by address, each one's number above its form."""
+    """What wrapped payloads refer to by number; and by address, each one's number above its form, or -1."""
     cast: list[tuple[Any, Form | None]] = [(dict, Form.DICT), (tuple, Form.TUPLE)]
-    # A global object keeps its identity, which takes a pickle.
-    with_identity = {id(type(value)) for value in constants.values}
     # Numbers are stored, so they depend on nothing but the order of the constants.
     for value in constants.values:
         if isinstance(value, type) and issubclass(value, Enum):
             cast += [(member, Form.MEMBER) for member in value.__members__.values()]
         elif isinstance(value, type):
-            cast.append((value, None if id(value) in with_identity else _form_of(value)))
+            cast.append((value, _form_of(value)))
     roles = {id(actor): number << 8 | form for number, (actor, form) in enumerate(cast) if form}
-    return [actor for actor, _ in cast], roles
+    # A global object keeps its identity, which takes a pickle.
+    return [actor for actor, _ in cast], dict.fromkeys(map(id, constants.values), -1) | roles

@@ -29,7 +29,7 @@ _INSTALLED = tuple(
 AURORA = os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(__file__))), "")
 SAMPLES = os.path.join(AURORA, "samples", "")
 _PLATFORM = sys.stdlib_module_names | {"aurora", "numba", "numpy"}
-# These define LPs and payloads, as a modeller's files do.
+# These define LPs and payloads, as a modeller's files do. So a change to one keeps its runs from resuming.
 _MODELS = {"aurora.batch.cluster"}
 # Enough to find the functions in a dispatch table, without reading through bulk data.
 _ITEMS_SEARCHED = 1000

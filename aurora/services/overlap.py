@@ -7,6 +7,13 @@ from aurora.protocol.messages import Pace
 
 # An exchange can be timed only while it is not hidden, so each period begins with some bare rounds.
 BARE_ROUNDS, PERIOD_ROUNDS = 8, 256
+# This much of an exchange is processor time, which cannot be hidden.
+BUSY_SECONDS = 0.0015
+
+
+def hidden_seconds(exchange: float, computing: float) -> float:
+    """Of one round. With less to compute than the exchange takes, the added rounds would cost too much."""
+    return min(exchange - BUSY_SECONDS, computing / 2) if BUSY_SECONDS < exchange < computing else 0.0
 
 
 class Overlap:
@@ -24,8 +31,7 @@ class Overlap:
         if phase == 0:
             self._mark = now
         elif phase == BARE_ROUNDS:
-            seconds, computing, elapsed = (new - old for new, old in zip(now, self._mark, strict=True))
-            waiting, self._stride = seconds - computing, elapsed / BARE_ROUNDS
-            # With less to compute than that, the added rounds would cost more than is hidden.
-            self._share = min(waiting / computing, 0.5) if 0 < waiting < computing else 0.0
+            pairs = zip(now, self._mark, strict=True)
+            seconds, computing, self._stride = ((new - old) / BARE_ROUNDS for new, old in pairs)
+            self._share = hidden_seconds(seconds - computing, computing) / max(computing, 1e-9)
         return self._share * min(self._stride, lookahead) if phase >= BARE_ROUNDS else 0.0

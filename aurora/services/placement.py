@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from aurora.protocol.messages import Pace
 from aurora.protocol.runs import Package
+from aurora.services.overlap import hidden_seconds
 from aurora.services.roster import Slot
 from aurora.services.stopwatch import MEASURE_SECONDS, Stopwatch
 
@@ -37,8 +38,12 @@ class Sample:
             return self.compute_seconds
         # One store serves every lease in turn.
         exchange = self.exchange_seconds * (1 + leases / 8)
-        spread = (IMBALANCE * seconds / leases + rounds * exchange for seconds, rounds in self.ways)
-        return min(spread) + self.serial_seconds
+
+        def spread(seconds: float, rounds: float) -> float:
+            own = IMBALANCE * seconds / leases
+            return own + rounds * (exchange - hidden_seconds(exchange, own / max(rounds, 1)))
+
+        return min(itertools.starmap(spread, self.ways)) + self.serial_seconds
 
     def best(self, most: int) -> int:
         leases = min(range(1, most + 1), key=self.predict)

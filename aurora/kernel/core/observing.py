@@ -150,8 +150,9 @@ def level(kernel: Kernel, name: int, value: float) -> int:
     size = kernel.cells.size
     cell = cell_of(kernel, kernel.event.target, name)
     now = max(kernel.event.time, kernel.warmup)
-    if kernel.cells.size == size and now > cell.a:
-        cell.c += cell.b * (now - cell.a)
+    since = cell.a if kernel.cells.size == size else kernel.warmup
+    if now > since:
+        cell.c += cell.b * (now - since)
         cell.low, cell.high = min(cell.low, cell.b), max(cell.high, cell.b)
     if kernel.sampling:
         limbs = as_words(slot(kernel.sums, name, 8 * LIMBS))

@@ -40,7 +40,7 @@ def put_text(kernel: Kernel, text: int) -> bool:
 
 @native
 def role_of(kernel: Kernel, value: int) -> int:
-    """Its number in the cast above its form, or 0."""
+    """Its number in the cast above its form; -1 for any other constant of the model, and otherwise 0."""
     key = cpython.PyLong_FromLongLong(value)
     role = cpython.PyDict_GetItem(kernel.roles, key)
     cpython.Py_DecRef(key)
@@ -91,7 +91,7 @@ def wrap(kernel: Kernel, value: int) -> bool:
     kernel.word_count, role = 0, role_of(kernel, class_of(value))
     if role & 0xFF == Form.DICT:
         return wrap_items(kernel, value, Form.DICT, 0)
-    if role & 0xFF != Form.OBJECT:
+    if role & 0xFF != Form.OBJECT or role_of(kernel, value):
         return wrap_part(kernel, value, 0)
     attributes = cpython.PyObject_GenericGetDict(value, 0)
     is_fine = class_of(attributes) == python().dict_type and wrap_items(
