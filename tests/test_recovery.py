@@ -168,19 +168,25 @@ class Source(aurora.LP):
 
 
 def test_a_lease_that_nothing_holds_back_does_not_run_away(monkeypatch):
-    model, grid, reached, leads = single(Source, 2), Grid(2), [0.0, 0.0], []
     monkeypatch.setattr(Budget, "learn", lambda budget, *_: setattr(budget, "handlers", 5000))
+    model = single(Source, 2)
     model.connect(0, 1)
+    expected = aurora.run(model, 5000, workers=0).digest
 
-    def watch(_, __, envelope):
-        if isinstance(post := envelope.message, Exchange):
+    def longest_lead(sync, seed=0):
+        grid, reached, leads = Grid(2, seed), [0.0, 0.0], []
+
+        def watch(post):
             reached[post.lease.number] = post.reached
             leads.append(abs(reached[0] - reached[1]))
 
-    grid.simulator.eavesdrop = watch
-    result = grid.run(model, workers=2, until=5000)
-    assert result.digest == aurora.run(model, 5000, workers=0).digest
-    assert max(leads) < 300
+        grid.on(Exchange, watch)
+        assert grid.run(model, workers=2, until=5000, sync=sync).digest == expected
+        return max(leads)
+
+    assert longest_lead("conservative") < 210
+    # An optimistic window follows the network's delays, which the seed draws.
+    assert sum(longest_lead("auto", seed) for seed in range(5)) < 5 * 300
 
 
 def test_results_are_fetched_from_a_state_store_that_has_moved(expected):

@@ -8,7 +8,7 @@ from aurora.kernel.core import cpython, draws
 from aurora.kernel.core.boxing import as_float, as_int, recognise
 from aurora.kernel.core.client import CAN_RUN, perform_call
 from aurora.kernel.core.cpython import call_with, python
-from aurora.kernel.core.language import address, export, native, pointer_to
+from aurora.kernel.core.language import address, export, inline, native, pointer_to
 from aurora.kernel.core.machine import as_words, bits_of
 from aurora.kernel.core.observing import fold, level, record, tally
 from aurora.kernel.core.plugins import window_end
@@ -190,7 +190,7 @@ def perform(kernel: Kernel, which: int, count: int, given: Ptr[int]) -> int:
     return python().none
 
 
-@export
+@inline
 def builtin(owner: int, given: Ptr[int], count: int, keywords: int, which: int) -> int:
     """A METH_FASTCALL | METH_KEYWORDS function, once the build has fixed `which`."""
     kernel, signature = running_kernel(owner), python().signatures[which]

@@ -4,9 +4,8 @@ import inspect
 import operator
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
@@ -22,10 +21,16 @@ P = TypeVar("P")
 BYTE, I64 = ir.IntType(8), ir.IntType(64)
 ADDRESS = BYTE.as_pointer()
 
-# In the order of their definition, which puts callees first.
-FUNCTIONS: list[tuple[Any, Any]] = []
-EXPORTS: dict[str, tuple[Any, Any]] = {}
-KEPT_APART: dict[str, Any] = {}
+
+class Function(NamedTuple):
+    python: Callable[..., Any]
+    signature: Any
+    # LLVM's.
+    attributes: tuple[str, ...]
+    is_exported: bool
+
+
+FUNCTIONS: dict[str, Function] = {}
 
 
 class Pointer(types.Type):
@@ -60,66 +65,23 @@ def signature_of(function: Callable[..., Any]) -> Any:
     return type_of(hints.pop("return"))(*map(type_of, hints.values()))
 
 
-def native(function: F, **extra: bool) -> F:
-    """Compile a function of the core, for exactly the types that it is annotated with."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "error_model": "numpy"}
-    dispatcher = numba.njit(**options, **extra)(function)
-    FUNCTIONS.append((dispatcher, signature_of(function)))
-    return typing.cast(F, dispatcher)
+def prototype_of(context: Any, signature: Any) -> Any:
+    """Its type in C, where a result of bool or None is a word."""
+    is_word = signature.return_type in (types.none, types.boolean)
+    result = I64 if is_word else context.get_value_type(signature.return_type)
+    return ir.FunctionType(result, [*map(context.get_value_type, signature.args)])
 
 
-def inline(function: F) -> F:
-    """As `native`, for the path that every event takes."""
-    return native(function, forceinline=True)
-
-
-def export(function: F) -> F:
-    """As `inline`, and give it a C symbol, for the engine and compiled handlers to call."""
-    dispatcher = inline(function)
-    EXPORTS[function.__name__] = FUNCTIONS[-1]
-    return dispatcher
-
-
-def define(context: Any, module: Any, name: str, compiled: Any, *fixed: Any) -> Any:
-    """A C function that calls a compiled one, with any last arguments fixed. Bool and None become words."""
-    signature = compiled.signature
-    given = signature.args[: len(signature.args) - len(fixed)]
-    result = (
-        I64
-        if signature.return_type in (types.none, types.boolean)
-        else context.get_value_type(signature.return_type)
-    )
-    function = ir.Function(module, ir.FunctionType(result, [*map(context.get_value_type, given)]), name)
-    builder, callee = (
-        ir.IRBuilder(function.append_basic_block()),
-        context.declare_function(module, compiled.fndesc),
-    )
-    _, value = context.call_conv.call_function(
-        builder, callee, signature.return_type, signature.args, [*function.args, *fixed]
-    )
-    if signature.return_type is types.none:
-        value = I64(0)
-    builder.ret(value if value.type == result else builder.zext(value, I64))
-    return function
-
-
-def _called(function: F, *attributes: str) -> F:
-    """Numba returns results through the caller's stack, which costs even the paths that make no call."""
-    dispatcher, signature = typing.cast(Any, inline(function)), signature_of(function)
-    name = PREFIX + function.__name__
-    KEPT_APART[function.__name__] = signature
+def _enlist(function: F, *attributes: str, is_exported: bool = False) -> F:
+    """Calls go by a C symbol, so each function is compiled alone and the whole is optimised once."""
+    name, signature = function.__name__, signature_of(function)
+    assert name not in FUNCTIONS, name
+    FUNCTIONS[name] = Function(function, signature, attributes, is_exported)
     _declare(function)
 
     @lower_builtin(function, *signature.args)
     def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        if name not in builder.module.globals:
-            compiled = dispatcher.overloads[signature.args]
-            context.add_linking_libs([compiled.library])
-            door = define(context, builder.module, name, compiled)
-            door.linkage = "weak_odr"
-            for attribute in attributes:
-                door.attributes.add(attribute)
-        value = builder.call(builder.module.globals[name], arguments)
+        value = call(builder, PREFIX + name, prototype_of(context, signature).return_type, *arguments)
         if signature.return_type == types.boolean:
             return cgutils.is_not_null(builder, value)
         return context.get_dummy_value() if signature.return_type is types.none else value
@@ -127,14 +89,29 @@ def _called(function: F, *attributes: str) -> F:
     return function
 
 
+def native(function: F) -> F:
+    """A function of the core, compiled for exactly the types that it is annotated with."""
+    return _enlist(function)
+
+
+def inline(function: F) -> F:
+    """As `native`, for the path that every event takes."""
+    return _enlist(function, "alwaysinline")
+
+
+def export(function: F) -> F:
+    """As `inline`, and the engine and compiled handlers may call it."""
+    return _enlist(function, "alwaysinline", is_exported=True)
+
+
 def apart(function: F) -> F:
     """As `native`, but kept out of its callers, whose common case it would slow."""
-    return _called(function, "noinline")
+    return _enlist(function, "noinline", is_exported=True)
 
 
 def seldom(function: F) -> F:
     """As `apart`, for a function that is hardly ever called."""
-    return _called(function, "noinline", "cold")
+    return _enlist(function, "noinline", "cold", is_exported=True)
 
 
 def extern(function: F) -> F:
