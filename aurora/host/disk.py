@@ -14,7 +14,7 @@ from aurora import folders
 from aurora.protocol.core import GridError
 
 # Covers the keys and values that the services store. They migrate what they read from earlier ones.
-FORMAT = 2
+FORMAT = 3
 PAGE_BYTES = 65536
 
 
