@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import gc
+import subprocess
 import sys
 from typing import Any, NamedTuple
 
@@ -158,3 +159,64 @@ def test_they_cross_between_workers_and_are_traced(sync):
     spread, alone = (aurora.run(model, 60, workers=n, sync=sync, trace=[0]) for n in (2, 0))
     assert answer(spread) == answer(alone)
     assert alone.tables["trace"]["payload"][0].as_py() == "Box(first='parcel', second=<Colour.RED: 1>)"
+
+
+SCRIPT = """
+import dataclasses, enum, aurora
+
+class Access(enum.Flag):
+    NONE, READ, WRITE, BOTH = range(4)
+
+class Colour(enum.Enum):
+    RED, CRIMSON, GREEN, BLUE = 1, 1, 2, 3
+
+@dataclasses.dataclass
+class Note:
+    access: Access
+    colour: Colour
+
+class Echo(aurora.LP):
+    def on_note(self, note: Note):
+        self.tally(f"{note.access.value} {note.colour.name}", 1)
+        self.send(1 - self.id, 1.0, note)
+
+    def on_start(self):
+        self.send(self.id, 1.0, Note(Access(2 * self.id + 1), Colour.GREEN))
+
+# It moves to workers with notes in flight.
+running = __import__("aurora.grid.running").grid.running
+running.WORKER_START_SECONDS, running.Outgrowing.leases = 0.0, lambda *_: 2
+model = aurora.Model(1.0)
+model.add(Echo, 2)
+result = aurora.run(model, 200)
+print(result.stats["clients_used"] > 0, *result.summary, sep=", ")
+"""
+
+
+def test_a_scripts_enums_lose_their_aliases_on_the_way_to_workers_and_still_arrive():
+    assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True) == "True, 1 GREEN, 3 GREEN\n"
+
+
+class Loud(Pair):
+    __slots__ = ()
+
+    def __new__(cls, left, right):
+        return super().__new__(cls, left + "!", right)
+
+
+class Odd(type):
+    def __eq__(cls, other):
+        return cls is other
+
+
+def test_classes_with_ways_of_their_own_are_left_to_pickle():
+    unhashable = Odd("Unhashable", (), {})
+
+    class Crier(aurora.LP):
+        def on_start(self):
+            self.send(self.id, 1.0, Loud("a", unhashable.__name__))
+
+        def on_cry(self, cry):
+            self.tally(cry.left, 1)
+
+    assert list(aurora.run(single(Crier), workers=0).summary) == ["a!!"]

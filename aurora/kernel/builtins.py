@@ -72,6 +72,7 @@ def install(choice: Callable[..., Any]) -> None:
     python.float_type, python.float64_type = id(float), id(np.float64)
     python.bytes_type, python.message_type = id(bytes), id(Message)
     python.text_type, python.dict_type, python.object_new = id(str), id(dict), _address(object.__new__)
+    python.value_name = _address("_value_")
     python.tuple_new, python.outside = _address(tuple.__new__), _address(_outside)
 
     signatures = memory.array_of(Signature, len(BUILTINS))

@@ -459,6 +459,7 @@ class Python(Struct):
     message_type: int
     tuple_new: int
     object_new: int
+    value_name: int
     outside: int
     signatures: Signature
     polled_at: int

@@ -63,16 +63,24 @@ def wrap_part(kernel: Kernel, value: int, depth: int) -> bool:
         return put(kernel, Form.INT if cls == known.int_type else Form.BOOL, 0, word)
     if value == known.none:
         return put(kernel, Form.NONE, 0, 0)
-    role = role_of(kernel, cls)
+    role = role_of(kernel, cls) if depth < MOST_DEPTH else 0
     if role & 0xFF == Form.TUPLE:
         size, i = cpython.PyTuple_Size(value), 0
-        if depth == MOST_DEPTH or not put(kernel, Form.TUPLE, size, role >> 8):
+        if not put(kernel, Form.TUPLE, size, role >> 8):
             return False
         while i < size and wrap_part(kernel, cpython.PyTuple_GetItem(value, i), depth + 1):
             i += 1
         return i == size
-    role = role_of(kernel, value)
-    return role & 0xFF == Form.MEMBER and put(kernel, Form.MEMBER, 0, role >> 8)
+    if role & 0xFF != Form.MEMBER or not put(kernel, Form.MEMBER, 0, role >> 8):
+        return False
+    # An enum's member goes by its value, as in a pickle.
+    inner = cpython.PyObject_GetAttr(value, known.value_name)
+    if inner == 0:
+        cpython.PyErr_Clear()
+        return False
+    is_fine = wrap_part(kernel, inner, depth + 1)
+    cpython.Py_DecRef(inner)
+    return is_fine
 
 
 @native
@@ -120,7 +128,7 @@ def interned(kernel: Kernel, text: int) -> int:
 
 @native
 def unwrap(kernel: Kernel) -> int:
-    """A new reference to the value at `kernel.word`."""
+    """A new reference to the value at `kernel.word`, or null with an exception set."""
     head, word = as_words(kernel.word)[0], as_words(kernel.word)[1]
     form, size = head & 0xFF, head >> 8
     kernel.word += 16
@@ -131,28 +139,54 @@ def unwrap(kernel: Kernel) -> int:
         return cpython.PyFloat_FromDouble(from_bits(word))
     if form == Form.INT or form == Form.BOOL:
         return cpython.PyLong_FromLongLong(word) if form == Form.INT else cpython.PyBool_FromLong(word)
-    actor = python().none if form == Form.NONE else cpython.PyList_GetItem(kernel.cast, word)
-    if form == Form.NONE or form == Form.MEMBER:
-        cpython.Py_IncRef(actor)
-        return actor
+    if form == Form.NONE:
+        cpython.Py_IncRef(python().none)
+        return python().none
+    cls = cpython.PyList_GetItem(kernel.cast, word)
+    if cls == 0:
+        return 0
     if form == Form.TUPLE:
-        items = cpython.PyTuple_New(size)
-        for i in range(size):
-            cpython.PyTuple_SetItem(items, i, unwrap(kernel))
-        return as_tuple_of(kernel, actor, items)
+        return unwrap_tuple(kernel, cls, size)
+    inner = unwrap(kernel) if form == Form.MEMBER else unwrap_items(kernel, size, form == Form.OBJECT)
+    if inner == 0 or form == Form.DICT:
+        return inner
+    if form == Form.MEMBER:
+        made = call_with(kernel, cls, inner, 0, 1)
+    else:
+        made = call_with(kernel, python().object_new, cls, 0, 1)
+        if made and cpython.PyObject_GenericSetDict(made, inner, 0):
+            cpython.Py_DecRef(made)
+            made = 0
+    cpython.Py_DecRef(inner)
+    return made
+
+
+@native
+def unwrap_tuple(kernel: Kernel, cls: int, size: int) -> int:
+    items = cpython.PyTuple_New(size)
+    for i in range(size):
+        item = unwrap(kernel)
+        if item == 0:
+            cpython.Py_DecRef(items)
+            return 0
+        cpython.PyTuple_SetItem(items, i, item)
+    return as_tuple_of(kernel, cls, items)
+
+
+@native
+def unwrap_items(kernel: Kernel, size: int, has_names: bool) -> int:
     table = cpython.PyDict_New()
     for _ in range(size):
-        key = interned(kernel, unwrap(kernel)) if form == Form.OBJECT else unwrap(kernel)
-        value = unwrap(kernel)
-        cpython.PyDict_SetItem(table, key, value)
+        key = unwrap(kernel)
+        key = interned(kernel, key) if key and has_names else key
+        value = unwrap(kernel) if key else 0
+        has_failed = value == 0 or cpython.PyDict_SetItem(table, key, value) != 0
         cpython.Py_DecRef(key)
         cpython.Py_DecRef(value)
-    if form == Form.DICT:
-        return table
-    made = call_with(kernel, python().object_new, actor, 0, 1)
-    cpython.PyObject_GenericSetDict(made, table, 0)
-    cpython.Py_DecRef(table)
-    return made
+        if has_failed:
+            cpython.Py_DecRef(table)
+            return 0
+    return table
 
 
 @export
