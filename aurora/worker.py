@@ -73,5 +73,5 @@ def main() -> None:
     threading.Thread(target=_exit_when_closed, args=[sys.stdin.fileno()], daemon=True).start()
     sys.stdin = open(os.devnull)  # noqa: SIM115
     Loop(orders.keys, Role.CLIENT, orders.io_threads).run(
-        Worker(orders.token, orders.supervisor, CachedLibrary(orders))
+        Worker(orders.token, orders.supervisor, CachedLibrary(orders)), is_eager=True
     )

@@ -12,6 +12,7 @@ from typing import Any
 import zmq
 from zmq.utils import z85
 
+from aurora.host import system
 from aurora.host.disk import BufferedDisk, DiskFull
 from aurora.host.keys import Keys
 from aurora.protocol import wire
@@ -28,6 +29,8 @@ _IDLE_SECONDS = 60.0
 # One that has been turned away is never dialled again, and one across a broken link may hang for
 # minutes. So a connection that leaves requests unanswered is replaced, with time for a slow network.
 _MUTE_SECONDS, _SLOW_BYTES_PER_SECOND = 2.0, 25e3
+# A core that has gone to sleep is slow to wake, so an eager one stays up for answers that come this soon.
+_SPIN_SECONDS = 0.002
 _WRITES_PER_COMMIT = 32
 _BULK_BYTES = 1 << 16
 # Far above any core's own numbers.
@@ -221,9 +224,14 @@ class Loop:
         return None
 
     def run(
-        self, core: Core, disk: BufferedDisk | None = None, until: Callable[[], bool] = lambda: False
+        self,
+        core: Core,
+        disk: BufferedDisk | None = None,
+        until: Callable[[], bool] = lambda: False,
+        is_eager: bool = False,
     ) -> None:
         polled_at = tidied_at = time.monotonic()
+        was_quick = False
         while not self._is_stopped:
             core.tick(time.monotonic())
             self.flush(core, disk)
@@ -233,7 +241,9 @@ class Loop:
             wait = min(core.wake_at - now, _MUTE_SECONDS)
             if wait <= 0 and now - polled_at < _DEAF_SECONDS:
                 continue
-            ready = zmq.zmq_poll(self._watched, int(wait * 1000) + 1 if wait > 0 else 0)
+            ready = self._spin(now + min(wait, _SPIN_SECONDS)) if is_eager and was_quick else []
+            ready = ready or zmq.zmq_poll(self._watched, int(wait * 1000) + 1 if wait > 0 else 0)
+            was_quick = time.monotonic() - now < _SPIN_SECONDS if wait > 0 else was_quick
             for _ in range(_WRITES_PER_COMMIT):
                 for source, _ in ready:
                     self._readers[source](core)
@@ -243,6 +253,13 @@ class Loop:
             if now - tidied_at > _MUTE_SECONDS / 4:
                 self._hang_up(core, now)
                 tidied_at = now
+
+    def _spin(self, end: float) -> list[Any]:
+        while time.monotonic() < end:
+            if ready := zmq.zmq_poll(self._watched, 0):
+                return ready
+            system.give_way()
+        return []
 
     def _do_errands(self, core: Core) -> None:
         self._alarm.recv(4096)
