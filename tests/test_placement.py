@@ -61,6 +61,11 @@ def test_the_best_count_is_found_between_those_that_were_tried():
     assert history[:2] == [1, 8] and history[-1] == 2 and len(history) <= 5
 
 
+def test_a_slow_start_is_not_held_against_a_count():
+    delays = iter([0.03] * 14)
+    assert settle(lambda n: (0.02 if n == 1 else next(delays, 0.01), 2e-4), leases=1, clients=2) == [1, 2]
+
+
 def rounds(overlap, computing, exchange, count=40):
     paces = (Pace(seconds=n * (computing + exchange), slowest_seconds=n * computing) for n in range(count))
     return [overlap.span(pace, 2.0 * n, 2.0) for n, pace in enumerate(paces)]

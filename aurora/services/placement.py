@@ -136,13 +136,14 @@ class Placement:
         self.sync = package.sync
         self.stopwatch = Stopwatch()
         self._trials: dict[int, Trial] = {}
-        self._memory_seconds = 30.0
+        self._memory_seconds, self._last_count = 30.0, 0
 
     def review(self, pace: Pace, leases: int, clients: int, now: float, move_seconds: float) -> bool:
         """Whether it has changed `wanted`."""
         package, lap = self._package, self.stopwatch.lap(pace, max(MEASURE_SECONDS, move_seconds))
         if package.is_pinned or lap is None or not lap.events:
             return False
+        is_first, self._last_count = self._last_count != leases, leases
         self._trials = {count: trial for count, trial in self._trials.items() if trial.until > now}
         self._trials[leases] = Trial(
             lap.events, lap.seconds, self._sample(lap, leases), now + self._memory_seconds
@@ -151,6 +152,9 @@ class Placement:
         best = max(options, key=options.__getitem__)
         left = (package.until - pace.time) / lap.time * lap.seconds if lap.time else math.inf
         if best == leases or options[best] <= speed or left * (1 - speed / options[best]) < move_seconds:
+            return False
+        # Other workers may still be starting or ending, so one stretch is too little to give up on a count.
+        if is_first and best in self._trials:
             return False
         self.wanted, self._memory_seconds = best, 1.5 * self._memory_seconds
         return True
