@@ -23,10 +23,8 @@ def migrate(scheduler: dict[str, Any]) -> None:
     old["_queue"][: len(seen)], turns = seen, jobs["turn"][coming]
     state["queued"] = state["ordered"] = state["arrived"] = state["fresh"] = len(seen)
     state["head"] = np.append(jobs["state"][seen] == WAITING, True).argmax()
-    state["submitted"], state["latest_submit"] = (
-        old["submitted"] - len(coming),
-        scheduler.pop("latest_submit"),
-    )
+    state["submitted"] = old["submitted"] - len(coming)
+    state["latest_submit"] = scheduler.pop("latest_submit")
     machine.enqueue(coming)
     machine.jobs["turn"][coming] = turns
     del scheduler["_is_last_needed"]

@@ -41,11 +41,10 @@ class Outgrowing:
         now = time.monotonic(), local.engine.reached, local.events, local.record_bytes
         self._began_at = min(self._began_at, now[0])
         age, set_up_seconds = now[0] - self._began_at, self._began_at - self._made_at
+        copy_seconds = local.engine.held_bytes / MOVE_BYTES_PER_SECOND
         if self._mark is None:
             # A large model's first events are slow, as its calendar is being laid out.
-            self._mark = (
-                now if age >= min(set_up_seconds, local.engine.held_bytes / MOVE_BYTES_PER_SECOND) else None
-            )
+            self._mark = now if age >= min(set_up_seconds, copy_seconds) else None
             return 1
         seconds, elapsed, events, size = (new - old for new, old in zip(now, self._mark, strict=True))
         # Longer stretches are surer, and a run that has stayed so far can afford them.
@@ -55,5 +54,5 @@ class Outgrowing:
         left = (until - now[1]) / elapsed * seconds if elapsed else math.inf
         if (left := left if left < math.inf else age) < WORTH_A_GRID_SECONDS:
             return 1
-        moving = (set_up_seconds + local.engine.held_bytes / MOVE_BYTES_PER_SECOND) / max(left, 1e-9)
+        moving = (set_up_seconds + copy_seconds) / max(left, 1e-9)
         return sample_of(self._request, seconds, elapsed, int(events), size, moving).best(self._cores)

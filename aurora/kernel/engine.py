@@ -45,7 +45,7 @@ class Engine(Holding):
         # Where nothing calls Python, other threads may run meanwhile.
         has_python_events = any(sort.row is None and not sort.spec.native for sort in program.sorts)
         has_objects = any(each.has_objects for each in self._populations)
-        holding = {
+        needs_gil = {
             "advance": has_python_events,
             "visit": self._bridge is not None,
             "speculate": has_objects,
@@ -53,7 +53,7 @@ class Engine(Holding):
         }
         self._advance, self._visit, self._speculate, self._take_back = (
             native.function(self._core.addresses[name], self._core.prototypes[name], hold_gil=holds)
-            for name, holds in holding.items()
+            for name, holds in needs_gil.items()
         )
         # NumPy's narrow integers wrap where compiled code does not, which must not pass unseen.
         is_imitating = any(sort.row is None and sort.spec.compiled for sort in program.sorts)
