@@ -131,7 +131,7 @@ class Program:
 
     def identity(self, with_places: bool = True) -> str:
         """A hash of all that decides the result: the code, first values, links, files and settings."""
-        reach = Reach(self.constants.values)
+        reach = Reach(self.constants.values, with_lines=with_places)
         digest = hashlib.sha256(reach.fingerprint(with_places).encode())
         code = Constants(value for value in reach.values if callable(value))
         for _, _, value in reach.bindings:

@@ -76,18 +76,28 @@ def _is_setting(name: str, value: object) -> bool:
     )
 
 
+def _annotations(cls: type) -> dict[str, Any]:
+    """From Python 3.14 on, asking fails for Cython's own types, and for names that are not defined."""
+    try:
+        return inspect.get_annotations(cls)
+    except (ValueError, NameError):
+        return {}
+
+
 class Reach:
     """A walk from some roots through the modeller's own code.
 
     With `libraries`, it also enters other installed code, as the compiler does.
     """
 
-    def __init__(self, roots: Iterable[Any], *, libraries: bool = False) -> None:
+    def __init__(self, roots: Iterable[Any], *, libraries: bool = False, with_lines: bool = True) -> None:
         self.values: list[Any] = []
         # (module or class, attribute, value) for every global and class attribute that was found.
         self.bindings: list[tuple[Any, str, Any]] = []
         pending = list(roots)[::-1]
         self._libraries = libraries
+        # From Python 3.14 on, a class's annotations lead to its namespace, which has its line number.
+        self._unseen = () if with_lines else ("__firstlineno__",)
         self._packages = {root.__module__.partition(".")[0] for root in pending if isinstance(root, type)}
         seen = set()
         while pending:
@@ -111,7 +121,7 @@ class Reach:
         elif isinstance(value, type):
             if self.enters(value.__module__ or ""):
                 yield from value.__bases__
-                yield from inspect.get_annotations(value).values()
+                yield from _annotations(value).values()
                 for name, member in vars(value).items():
                     if callable(member) or not name.startswith("__"):
                         self.bindings.append((value, name, member))
@@ -124,7 +134,9 @@ class Reach:
             yield from (value.func, value.args, value.keywords)
         elif isinstance(value, dict | list | tuple):
             yield type(value)
-            items = value.values() if isinstance(value, dict) else value
+            items: Iterable[Any] = value
+            if isinstance(value, dict):
+                items = (item for key, item in value.items() if not any(key is each for each in self._unseen))
             yield from (item for _, item in zip(range(_ITEMS_SEARCHED), items, strict=False))
         elif not isinstance(value, types.ModuleType):
             yield type(value)
@@ -197,7 +209,7 @@ def _describe(value: Any, with_places: bool) -> str:
         return repr(value)
     if isinstance(value, type):
         declared = (getattr(value, "_fields", ""), getattr(value, "_field_defaults", ""))
-        return f"{value.__module__}.{value.__qualname__}{declared}{inspect.get_annotations(value)}"
+        return f"{value.__module__}.{value.__qualname__}{declared}{_annotations(value)}"
     if isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
         return value.__name__
     return type(value).__qualname__
