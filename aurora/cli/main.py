@@ -77,16 +77,20 @@ def _find(source: Path) -> Path:
     return source
 
 
-def _arguments(package: packages.Package, plain: bool, **options: Any) -> dict[str, Any]:
+def _given(plain: bool, **options: Any) -> dict[str, Any]:
+    """The options that the command line has."""
+    return {name: value for name, value in (options | {"plain": plain or None}).items() if value is not None}
+
+
+def _arguments(package: packages.Package, plain: bool = False, **given: Any) -> dict[str, Any]:
     """The package's arguments for aurora.run, overridden by those of the command line."""
-    options["compile"] = False if plain else None
-    if package.needs.unit_bytes and options["units"] is not None:
+    if package.needs.unit_bytes and "units" in given:
         raise ValueError("--units would change what the package's Memory means; change WorkUnits and Memory")
-    return package.arguments | {name: value for name, value in options.items() if value is not None}
+    return package.arguments | given | ({"compile": False} if plain else {})
 
 
-def _tasks(tasks: TaskRequest, workers: int | None, **others: object) -> TaskRequest:
-    for name in (name for name, value in others.items() if value is not None):
+def _tasks(tasks: TaskRequest, workers: int | None = None, **others: object) -> TaskRequest:
+    for name in others:
         raise ValueError(f"--{name} does not apply to a task-parallel package")
     if workers is not None and not 1 <= workers <= request.MOST_WORKERS:
         raise ValueError(f"tasks need from 1 to {request.MOST_WORKERS:,} workers, not {workers}")
@@ -109,6 +113,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a package on this machine, or on a standing grid."""
+    given = _given(plain, until=until, warmup=warmup, seed=seed, workers=workers, units=units)
     with command():
         package = packages.load(_find(source))
         folder = Path(out or package.arguments.get("out") or free_folder(package.name))
@@ -116,22 +121,12 @@ def run(
             raise ValueError("-c is for a task-parallel package that runs on this machine")
     with command("" if grid else f"To resume, run it again with --out {folder}"):
         if package.tasks:
-            tasks = _tasks(
-                package.tasks,
-                workers,
-                until=until,
-                warmup=warmup,
-                seed=seed,
-                units=units,
-                plain=plain or None,
-            )
+            tasks = _tasks(package.tasks, **given)
             capability = None if grid else settings.capability_in(read_config("a2client", config))
             show_tasks(tasks.run(grid, folder, capability), folder)
         else:
-            given = _arguments(
-                package, plain, until=until, warmup=warmup, seed=seed, workers=workers, units=units, grid=grid
-            )
-            show_result(running.run_with(package.needs, given | {"out": folder, "progress": True}), folder)
+            arguments = _arguments(package, **given, grid=grid, out=folder, progress=True)
+            show_result(running.run_with(package.needs, arguments), folder)
 
 
 @app.command()
@@ -162,32 +157,15 @@ def upload(
     config: ConfigOption = None,
 ) -> None:
     """Give a package to a standing grid, which runs it as soon as it has a client."""
+    given = _given(plain, until=until, warmup=warmup, seed=seed, workers=workers, units=units)
     with command():
         package = packages.load(_find(source))
         run_id = run_id or package.id
         broker = package.broker if package.broker and not (grid or config) else broker_of(grid, config)
         if package.tasks:
-            job = _tasks(
-                package.tasks,
-                workers,
-                until=until,
-                warmup=warmup,
-                seed=seed,
-                units=units,
-                plain=plain or None,
-            ).standing_job()
+            job = _tasks(package.tasks, **given).standing_job()
         else:
-            given = _arguments(
-                package,
-                plain,
-                until=until,
-                warmup=warmup,
-                seed=seed,
-                workers=workers,
-                units=units,
-                grid=broker,
-            )
-            checked = request.check(**given, needs=package.needs)
+            checked = request.check(**_arguments(package, **given, grid=broker), needs=package.needs)
             checked.compile(lambda _: None)
             job = checked.standing_job()
         with connection.standing(broker) as link:
