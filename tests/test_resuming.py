@@ -9,6 +9,7 @@ from models import answer, town
 from processes import call, digest_in, eventually, free_port, running
 
 import aurora
+from aurora.grid.submitter import Submitter
 from aurora.kernel.budget import Budget
 
 RUN = {"until": 3000.0, "seed": 5, "sample_every": 25}
@@ -150,3 +151,15 @@ def test_a_submitter_that_cannot_write_leaves_its_run_on_the_grid(tmp_path, expe
             aurora.run(town(), grid=grid, out=tmp_path / "out", **RUN)
         assert "No runs" not in call("aurora", "status", "--grid", grid, cwd=tmp_path)
         assert answer(aurora.run(town(), grid=grid, out=tmp_path / "out", **RUN)) == expected
+
+
+def test_a_run_that_is_interrupted_as_it_arrives_is_taken_off_the_grid(lab, monkeypatch):
+    def submit(*arguments, usual=Submitter.submit):
+        yield from usual(*arguments)
+        raise Interrupted
+
+    monkeypatch.setattr(Submitter, "submit", submit)
+    lab.up()
+    with pytest.raises(Interrupted):
+        aurora.run(town(), grid=f"127.0.0.1:{lab.port}", **RUN)
+    assert lab.status()["runs"] == []

@@ -244,6 +244,21 @@ def test_a_removed_run_is_freed_on_a_store_that_was_away():
     assert not any(disk.sizes("blob/") or disk.sizes("drop/") for disk in grid.disks.values())
 
 
+def test_a_forgotten_store_that_returns_is_freed_with_the_run(expected, monkeypatch):
+    monkeypatch.setattr("aurora.services.uploads.ABANDONED_SECONDS", 5.0)
+    grid = grid_of(states2={})
+    task = under_way(grid)
+    grid.simulator.crash("states2")
+    grid.run_for(5)
+    forget(grid, "states2")
+    assert answer(grid.wait(task)) == expected
+    grid.ask(Remove("run"))
+    assert grid.disks["states2"].sizes("blob/")
+    grid.start("states2")
+    grid.run_for(3)
+    assert not any(disk.sizes("blob/") or disk.sizes("drop/") for disk in grid.disks.values())
+
+
 def standby_of(grid):
     return ({"proxy", "proxy2"} - {grid.master()}).pop()
 

@@ -53,12 +53,13 @@ class Attendance:
         with connection.standing(address) as grid:
             run_id = self.depot.ticket and self.depot.ticket.token
             found = run_id and grid.ask(Watch(run_id, PAST_ALL_CHUNKS), Message, PATIENCE_SECONDS)
+            new, is_kept = None, False
             if not (run_id and isinstance(found, Status)):
                 run_id = (new := job()).new_id()
                 self.depot.write_ticket(run_id)
-                grid.do(grid.submitter.submit(secrets.token_hex(8), run_id, new))
-            is_kept = False
             try:
+                if new:
+                    grid.do(grid.submitter.submit(secrets.token_hex(8), run_id, new))
                 return grid.do(grid.submitter.follow(run_id, self.collector, self.watcher))
             except OSError as error:
                 error.add_note(f"The grid still has the run; `aurora results {run_id}` fetches it.")

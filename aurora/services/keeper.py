@@ -94,6 +94,8 @@ class Keeper:
         """That store's data is gone."""
         entry = self._entry
         del entry.seats[store]
+        # It may turn up after all.
+        self._term.ledger.note_garbage(entry.run, store, is_provisional=True)
         for first, shard in zip([0, *(shard.end for shard in entry.shards)], entry.shards, strict=False):
             if shard.stores != [store]:
                 shard.stores = [name for name in shard.stores if name != store]

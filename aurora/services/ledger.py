@@ -109,12 +109,12 @@ class Ledger:
         for store in entry.seats:
             self.note_garbage(entry.run, store)
 
-    def note_garbage(self, run: str, store: str, is_upload: bool = False) -> None:
+    def note_garbage(self, run: str, store: str, is_provisional: bool = False) -> None:
         """Kept until the store has dropped the run, since it may be away for long."""
-        self._disk.put(f"drop/{store}/{run}", b"?" * is_upload)
+        self._disk.put(f"drop/{store}/{run}", b"?" * is_provisional)
 
     def garbage(self, store: str) -> dict[str, bool]:
-        """By run, whether it is an upload, which may yet be completed."""
+        """By run, whether it is provisional: garbage only if the grid has no such run or upload."""
         return {key.rpartition("/")[2]: size > 0 for key, size in self._disk.sizes(f"drop/{store}/").items()}
 
     def forget_garbage(self, run: str, store: str) -> None:

@@ -111,7 +111,7 @@ class Master:
         """Strays, runs that were removed, and uploads that were abandoned, even under an earlier master."""
         found = self.term.ledger.garbage(store).items()
         wanted = self._uploads.may_resume
-        return [run for run, is_upload in found if not (is_upload and (wanted(run) or run in self._runs))]
+        return [run for run, may_stay in found if not (may_stay and (wanted(run) or run in self._runs))]
 
     def handle(self, message: Message, caller: Caller) -> Message | None:
         match message:

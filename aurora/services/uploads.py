@@ -46,7 +46,7 @@ class Uploads:
                 return Refused(shards.reason, shards.for_now or not term.roster.is_complete(term.core.now))
             upload.shards, upload.ticket = shards, term.roster.serial()
             upload.addresses = [Shard(shard.end, [live[shard.stores[0]].address]) for shard in shards]
-            term.ledger.note_garbage(request.run, shards[0].stores[0], is_upload=True)
+            term.ledger.note_garbage(request.run, shards[0].stores[0], is_provisional=True)
             upload.seats |= {shard.stores[0]: live[shard.stores[0]].seat for shard in shards}
             self._uploads[request.run] = upload
         return Reserved(upload.ticket, upload.addresses)
