@@ -113,7 +113,7 @@ class Grid:
     def add_client(self, cores=1, is_push=False, iterations=None, library=None, **offer):
         name = f"client{len(self.children)}"
         children = [Child(self.simulator, name, number, library or self.library) for number in range(cores)]
-        profile = msgspec.structs.replace(nodes.profile(), **offer)
+        profile = msgspec.structs.replace(nodes.profile(), **{"machine": None} | offer)
         options = ClientOptions(name, profile, name if is_push else None, iterations)
         self.children[name], self.cores[name] = children[0], Supervisor(options, "broker", children)
         self.simulator.add(name, self.cores[name], Role.CLIENT)

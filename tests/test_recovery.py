@@ -27,9 +27,9 @@ def test_units_are_restored_into_different_leases(expected, compile, monkeypatch
     task = grid.submit(town(), workers=3, units=7, compile=compile, **RUN)
     holders = set()
     grid.on(Assignment, lambda sent: sent.lease and holders.add(tuple(sent.lease.work.holders)))
-    grid.simulator.run(lambda: grid.progress and grid.progress[-1].time > 40)
+    grid.run_to(40)
     grid.lose_client("client0")
-    grid.simulator.run(lambda: grid.progress[-1].time > 90)
+    grid.run_to(90)
     grid.add_client()
     result = grid.wait(task)
     assert {(0, 0, 0, 0, 1, 1, 1), (0, 0, 0, 1, 1, 2, 2)} <= holders
@@ -44,7 +44,7 @@ def test_a_restart_returns_the_run_to_its_cut(expected, victim, seed):
     grid = Grid(2, seed, Weather(0.03, loss=0.02, repetition=0.05))
     task = grid.submit(town(), workers=2, **RUN)
     for time in (30, 80):
-        grid.simulator.run(lambda: grid.progress and grid.progress[-1].time > time)  # noqa: B023
+        grid.run_to(time)
         grid.children["client1"].crash() if victim == "worker" else grid.start(victim)
     assert answer(grid.wait(task)) == expected
 
@@ -104,7 +104,7 @@ def test_a_model_that_always_crashes_fails_its_own_run_only(expected):
 def test_a_damaged_checkpoint_is_never_used():
     grid = Grid(2, weather=Weather(0.03))
     task, disk = grid.submit(town(), workers=2, **RUN), grid.disks["states"]
-    grid.simulator.run(lambda: grid.progress and grid.progress[-1].time > 40)
+    grid.run_to(40)
     grid.children["client0"].crash()
     for key in (key for key in disk.items if "/state/" in key):
         disk.items[key] = disk.items[key][:-1] + b"?"

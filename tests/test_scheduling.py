@@ -10,6 +10,8 @@ from models import answer, single, town
 from simulated import SERVICES, Grid, Library
 
 import aurora
+from aurora.grid.request import check
+from aurora.grid.result import Collector
 from aurora.grid.tasks import TaskRequest
 from aurora.host.simulator import Weather
 from aurora.kernel.budget import Budget
@@ -360,3 +362,21 @@ def test_a_run_on_a_full_store_gives_way(expected):
     grid.start("states2")
     grid.run_for(4)
     assert answer(grid.run(town(), **RUN)) == expected
+
+
+@pytest.mark.parametrize(
+    ("workers", "offered", "taken"),
+    [(None, 1, {"a": 2, "b": 1}), (4, 1, {"a": 3, "b": 1}), (None, 3, {"a": 3, "b": 1})],
+)
+def test_a_run_takes_no_more_of_a_machine_than_it_has_cores_unless_asked(expected, workers, offered, taken):
+    grid = Grid(0)
+    for name, cores in [("a", offered), ("a", 1), ("a", 1), ("a", 1), ("b", 1)]:
+        grid.add_client(cores, machine=(name, 2))
+    grid.run_for(1)
+    request = check(town(), workers=workers, **RUN)
+    grid.upload(request.job(8, workers or 8))
+    grid.run_for(0.3)
+    held = Counter(row.profile.machine[0] for row in grid.survey().clients for run in row.slots if run)
+    assert held == taken
+    following = grid.submitter.follow("run", Collector(request.report, None), grid.progress.append)
+    assert answer(grid.wait(grid.begin(following))) == expected

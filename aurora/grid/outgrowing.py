@@ -22,8 +22,9 @@ def sample_of(
 ) -> placement.Sample:
     """A stretch in this process. `moving` is what a move costs, as a share of the time that is left."""
     lap, program = Pace(time=elapsed, events=events, compute_seconds=seconds), request.program
-    saving_seconds = None if request.sync == "conservative" else request.saving_seconds
-    ways = placement.ways_to_spread(lap, program.lookahead, program.size, saving_seconds)
+    ways = placement.ways_to_spread(
+        lap, program.lookahead, program.size, request.sync, request.saving_seconds
+    )
     serial_seconds = record_bytes / RECORD_BYTES_PER_SECOND + moving * seconds
     return placement.Sample(seconds, ways, EXCHANGE_SECONDS, serial_seconds)
 

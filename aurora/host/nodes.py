@@ -49,7 +49,9 @@ class StoreOptions:
 def profile(capability: Capability | None = None) -> Profile:
     """This machine, with no limits and no scores."""
     name, versions = (capability.name, list(capability.versions)) if capability else (None, [])
-    return Profile(system.PYTHON, platforms.detected(), capability=name, versions=versions)
+    return Profile(
+        system.PYTHON, platforms.detected(), capability=name, versions=versions, machine=system.machine()
+    )
 
 
 def client_name() -> str:

@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import functools
+import hashlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -26,6 +28,13 @@ def cores() -> int:
     """How many this process may use."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def machine() -> tuple[str, int]:
+    """A name for it, and all its cores. Cloned desktops may share a host name, but not their interfaces."""
+    interfaces = sorted(each.address for found in psutil.net_if_addrs().values() for each in found)
+    facts = repr((socket.gethostname(), psutil.boot_time(), interfaces))
+    return hashlib.sha256(facts.encode()).hexdigest()[:16], os.cpu_count() or 1
 
 
 def out_of_reach_of_ctrl_c() -> dict[str, Any]:

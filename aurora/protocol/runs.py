@@ -131,6 +131,8 @@ class Profile(msgspec.Struct, frozen=True):
     versions: list[Name] = []
     # The ID of the only run that it will serve.
     bound_to: Name | None = None
+    # The same for all clients on one machine, with its number of cores.
+    machine: tuple[Name, Count] | None = None
 
 
 class Package(msgspec.Struct):

@@ -32,7 +32,7 @@ from aurora.services.feeding import Feeding
 from aurora.services.ledger import Entry
 from aurora.services.roster import Client, Slot
 from aurora.services.run import MOST_ATTEMPTS, TURN_SECONDS, Run
-from aurora.services.sharing import Claim
+from aurora.services.sharing import Claim, real_cores
 from aurora.services.stopwatch import MEASURE_SECONDS
 from aurora.services.term import Term
 
@@ -74,6 +74,7 @@ class Conductor(Run):
     def claim(self, clients: list[Client]) -> Claim:
         package, wanted = self.entry.package, 1 if self._is_careful() else self._placement.wanted
         clients = [] if self.feeding and self.feeding.is_resting else clients
+        wanted = wanted if package.is_pinned else min(wanted, real_cores(clients))
         sizes = package.units, package.needs.unit_bytes
         return Claim(self.entry.run, clients, wanted, *sizes, not package.is_pinned, self._balance.speeds)
 

@@ -153,7 +153,8 @@ class Foreman:
             taken = {slot for claim in claims for slot in claim.rooms}
             for run, claim in zip(runs, claims, strict=True):
                 slots = [slot for client in claim.clients for slot in client.slots]
-                run.fair_share = max(len(claim.rooms) + len(set(slots) - taken), len(slots) // len(runs))
+                fair = max(len(claim.rooms) + len(set(slots) - taken), len(slots) // len(runs))
+                run.fair_share = min(fair, sharing.real_cores(claim.clients))
                 run.on_share(claim.rooms)
             yield Sleep(SHARE_SECONDS, term)
 

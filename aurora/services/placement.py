@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from aurora.protocol.messages import Pace
-from aurora.protocol.runs import Package
+from aurora.protocol.runs import Package, Sync
 from aurora.services.overlap import hidden_seconds
 from aurora.services.roster import Slot
 from aurora.services.stopwatch import MEASURE_SECONDS, Stopwatch
@@ -51,13 +51,13 @@ class Sample:
 
 
 def ways_to_spread(
-    lap: Pace, lookahead: float, lps: int, saving_seconds: float | None
+    lap: Pace, lookahead: float, lps: int, sync: Sync, saving_seconds: float
 ) -> list[tuple[float, float]]:
-    """For a stretch that one lease ran. `saving_seconds` is None if it may not run optimistically."""
+    """For a stretch that one lease ran."""
     events, seconds = lap.events, lap.compute_seconds + lap.events * POSTING_SECONDS
     # At most: idle time is jumped, so a window is never empty.
     ways = [(seconds, min(lap.time / lookahead, events) if lookahead else events)]
-    if saving_seconds is not None:
+    if sync != "conservative":
         ways.append((REWORK * (seconds + events * saving_seconds), events / max(ROUND_DEPTH * lps, 1)))
     return ways
 
@@ -140,8 +140,9 @@ class Placement:
 
     def review(self, pace: Pace, leases: int, clients: int, now: float, move_seconds: float) -> bool:
         """Whether it has changed `wanted`."""
-        package, lap = self._package, self.stopwatch.lap(pace, max(MEASURE_SECONDS, move_seconds))
-        if package.is_pinned or lap is None or not lap.events:
+        if (package := self._package).is_pinned:
+            return False
+        if (lap := self.stopwatch.lap(pace, max(MEASURE_SECONDS, move_seconds))) is None or not lap.events:
             return False
         is_first, self._last_count = self._last_count != leases, leases
         self._trials = {count: trial for count, trial in self._trials.items() if trial.until > now}
@@ -162,8 +163,7 @@ class Placement:
     def _sample(self, lap: Pace, leases: int) -> Sample:
         package, ways = self._package, [(lap.compute_seconds, float(lap.rounds))]
         if leases == 1:
-            saving_seconds = None if self.sync == "conservative" else package.saving_seconds
-            ways = ways_to_spread(lap, package.lookahead, package.lps, saving_seconds)
+            ways = ways_to_spread(lap, package.lookahead, package.lps, self.sync, package.saving_seconds)
         waiting = max(lap.seconds - lap.slowest_seconds, 0.0)
         return Sample(lap.compute_seconds, ways, waiting / lap.rounds / (1 + leases / 8))
 

@@ -6,7 +6,7 @@ there are too few cores to go round.
 """
 
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from aurora.protocol.runs import MOST_UNITS
@@ -35,6 +35,25 @@ def room_on(client: Client, unit_bytes: int) -> int:
     return memory // unit_bytes if memory and unit_bytes else MOST_UNITS
 
 
+def surplus(slots: list[Slot]) -> set[Slot]:
+    """Those that come after others have taken all of their machine's cores, as its clients overlap."""
+    by_machine = defaultdict(list)
+    for slot in slots:
+        if machine := slot.client.profile.machine:
+            by_machine[machine].append(slot)
+    # A client that offers more cores than there are is taken at its word.
+    return {
+        slot
+        for (_, cores), own in by_machine.items()
+        for slot in own[max(cores, *(len(each.client.slots) for each in own)) :]
+    }
+
+
+def real_cores(clients: list[Client]) -> int:
+    slots = [slot for client in clients for slot in client.slots]
+    return len(slots) - len(surplus(slots))
+
+
 def share(claims: list[Claim]) -> None:
     """Answer the claims, which come in the order of their right to pick."""
     owners: dict[Slot, Claim] = {}
@@ -49,7 +68,9 @@ def share(claims: list[Claim]) -> None:
         """Its own first, then idle ones, then those of whoever holds the most. Among equals, the fastest."""
         slots = [slot for client in claim.clients for slot in client.slots if slot.state.is_open]
         slots.sort(key=lambda s: (-claim.speeds.get(s, math.inf), -(s.client.profile.dhrystone or 0)))
-        return deque(sorted(slots, key=lambda s: (s.run != claim.run, s.run is not None, -held[s.run])))
+        last = surplus(sorted(slots, key=lambda s: s.run is None))
+        slots.sort(key=lambda s: (s.run != claim.run, s.run is not None, -held[s.run], s in last))
+        return deque(slots)
 
     def pick(claim: Claim, slots: deque[Slot], used: set[Client]) -> bool:
         is_for_memory = len(claim.rooms) >= claim.wanted
