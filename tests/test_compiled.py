@@ -466,6 +466,29 @@ def test_arithmetic_agrees_with_python_or_raises(which, a, b, x):
         assert max(abs(a), abs(b), abs(x)) > 9 or which == 3
 
 
+class Powers(NamedTuple):
+    square: float
+    inverse: float
+    doubling: float
+    cube: float
+    distance: float
+
+
+def test_powers_and_distances_agree_with_python_to_the_last_bit():
+    def draw(self):
+        for _ in range(20_000):
+            x, y = self.rng.uniform(0, 9), self.rng.normal()
+            self.record(Powers(x**2, x**-1, 2**x, math.pow(x, 3), math.hypot(x, y)))
+        edges = (0.0, -3.0, 4.0, 1e-300, 3e-300, 1e300, 3e300, -math.inf, math.nan)
+        for x in edges:
+            for y in edges:
+                self.record(Out(math.hypot(x, y)))
+
+    fast, plain = (aurora.run(bench(draw), workers=0, compile=mode).tables for mode in (True, False))
+    assert [name for name in Powers._fields if fast["Powers"][name] != plain["Powers"][name]] == []
+    np.testing.assert_array_equal(fast["Out"]["value"], plain["Out"]["value"])
+
+
 RATE = 1.0
 RATES = np.ones(2)
 

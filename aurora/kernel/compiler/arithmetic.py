@@ -37,6 +37,26 @@ def _power(base: int, exponent: int) -> int:
     return result
 
 
+def _hypot(x: float, y: float) -> float:
+    """Python corrects the root by what rounding lost, and the C library is less careful."""
+    if math.isinf(x) or math.isinf(y):
+        return math.inf
+    a, b = (abs(x), abs(y)) if abs(x) > abs(y) else (abs(y), abs(x))
+    if not b > 0:
+        return a + b
+    scale = 2.0**-600 if a > 2.0**400 else 2.0**600 if a < 2.0**-400 else 1.0
+    a, b = a * scale, b * scale
+    root = math.sqrt(a * a + b * b)
+    lost = 0.0
+    for value, sign in ((a, 1.0), (b, 1.0), (root, -1.0)):
+        # Dekker's split into halves, whose products are exact.
+        spread = value * (2.0**27 + 1.0)
+        high = spread - (spread - value)
+        low = value - high
+        lost += sign * (high * high - value * value + 2.0 * high * low + low * low)
+    return (root + (a * a - root * root + b * b + lost) / (2.0 * root)) / scale
+
+
 def is_int(type_: Any) -> bool:
     return isinstance(type_, types.Integer | types.Boolean | types.IntEnumMember)
 
@@ -79,13 +99,19 @@ class Arithmetic:
             return None if number is None else self.narrow(number, result)
         if function is operator.pow:
             a, b = self.real(left), self.real(right)
-            power = self.check_domain(call(self.builder, "pow", DOUBLE, a, b), [a, b])
+            power = self.check_domain(self._pow(a, b), [a, b])
             return self.context.cast(self.builder, power, types.float64, result)
         if function in COMPARISONS and any(map(is_int, kinds)):
             # Rounding the int changes the answer only if it makes the two equal.
             with self.builder.if_then(self.builder.fcmp_ordered("==", self.real(left), self.real(right))):
                 self.check_exact(self.whole(left if is_int(kinds[0]) else right))
         return None
+
+    def _pow(self, a: Any, b: Any) -> Any:
+        power = call(self.builder, "pow", DOUBLE, a, b)
+        # LLVM would make x * x of x**2, and exp2(x) of 2**x, which round otherwise than Python's call of pow.
+        power.callee.attributes.add("nobuiltin")
+        return power
 
     def check_exact(self, number: Any) -> None:
         words.exact_float(self.context, self.builder, number, "this int is too large to be exact as a float")
@@ -108,9 +134,7 @@ class Arithmetic:
             self.fail_if(builder.or_(is_lost, builder.and_(is_far, cgutils.is_not_null(builder, a))))
             return shifted
         if function is operator.pow:
-            return self.context.get_function(*session.resolve(_power, (types.int64,) * 2, {}))(
-                builder, [a, b]
-            )
+            return self._call_ours(_power, types.int64, a, b)
         if function in (operator.floordiv, divmod):
             self.fail_if(
                 builder.and_(builder.icmp_signed("==", a, LEAST), builder.icmp_signed("==", b, I64(-1)))
@@ -140,6 +164,10 @@ class Arithmetic:
             return self.binary(operator.pow if function is pow else divmod, *operands, result)  # type: ignore[call-arg]
         if function is abs:
             return self.unary(abs, operands[0], result)
+        if function is math.pow:
+            return self._pow(*map(self.real, operands))
+        if function is math.hypot:
+            return self._call_ours(_hypot, types.float64, *map(self.real, operands))
         if function in (min, max) and is_float(result):
             # Python keeps the earlier operand unless the later compares better, which matters for NaN.
             best, *others = map(self.real, operands)
@@ -159,6 +187,10 @@ class Arithmetic:
             if isinstance(function, types.Integer):
                 return self.narrow(builder.fptosi(x, I64), result)
         return None
+
+    def _call_ours(self, function: Any, type_: Any, *values: Any) -> Any:
+        callee, signature = session.resolve(function, (type_,) * len(values), {})
+        return self.context.get_function(callee, signature)(self.builder, values)
 
     def _magnitude(self, x: Any) -> Any:
         return call(self.builder, "llvm.fabs.f64", DOUBLE, x)
