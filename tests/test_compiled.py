@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE, so that asserts in handlers can compile.
 import enum
 import inspect
 import math
+import operator
 import random
 from typing import NamedTuple
 
@@ -154,7 +155,31 @@ def endless(depth):
     return 0 if depth < 0 else endless(depth + 1) + 1
 
 
+def unless_zero(lp, value):
+    return None if lp.zero else value
+
+
+def list_too_large_for_narrow_array(self):
+    self.small[:] = [1, self.one + 299]
+
+
+def float_or_none_in_int_array(self):
+    self.counts[0] = unless_zero(self, self.half)
+
+
 FAILURES = [
+    (lambda self: unless_zero(self, self.big) * 4, "overflow"),
+    (lambda self: -unless_zero(self, -self.big * 2), "overflow"),
+    (lambda self: math.sqrt(unless_zero(self, -self.half)), "math domain error"),
+    (lambda self: {1: 2}.get(self.zero) + 1, "TypeError.*None"),
+    (float_or_none_in_int_array, "given a float"),
+    (list_too_large_for_narrow_array, "out of bounds for uint8"),
+    (lambda self: max(self.big + 1, self.half), "too large to be exact"),
+    (lambda self: max(unless_zero(self, self.big + 1), self.half), "too large to be exact"),
+    (lambda self: [self.big + 1, self.half][0], "too large to be exact"),
+    (lambda self: operator.mul(self.big, 4), "overflow"),
+    (lambda self: operator.neg(-self.big * 2), "overflow"),
+    (lambda self: math.pow(-self.half, self.half), "math domain error"),
     (pair_of_either, "too large to be exact"),
     (tuple_too_large_for_narrow_array, "out of bounds for uint8"),
     (fills_with_too_much, "out of bounds for uint8"),
@@ -386,6 +411,10 @@ class Idioms(Bench):
             self.sums[4] + {1: 2.0}.get(self.one, 0.0) + np.argsort(np.arange(40) % 2, kind="mergesort")[3],
         )
         note(self, (1 if self.neighbors else 2) + 10 * (not self.neighbors[:1]) + 100 * (0 in self.neighbors))
+        found, absent = unless_zero(self, self.one), {1: 2}.get(self.zero)
+        note(self, found * 3 + (found is None) + 10 * (absent is None))
+        note(self, min(self.big + 1, self.half) + operator.sub(self.one, 3))
+        self.small[:] = [self.one, 255]
         if self.colour == Colour.RED:
             self.colour = Colour.BLUE
         note(self, self.colour)

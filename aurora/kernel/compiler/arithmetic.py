@@ -65,6 +65,10 @@ def is_float(type_: Any) -> bool:
     return isinstance(type_, types.Float)
 
 
+def is_number(type_: Any) -> bool:
+    return is_int(type_) or is_float(type_)
+
+
 class Arithmetic:
     """Operands are (value, type) pairs. A method returns None to leave the operation to Numba."""
 
@@ -92,7 +96,7 @@ class Arithmetic:
 
     def binary(self, function: Any, left: tuple[Any, Any], right: tuple[Any, Any], result: Any) -> Any:
         kinds = [types.unliteral(type_) for _, type_ in (left, right)]
-        if not all(is_int(kind) or is_float(kind) for kind in kinds):
+        if not all(map(is_number, kinds)):
             return None
         if all(map(is_int, kinds)):
             number = self._of_ints(function, self.whole(left), self.whole(right))
@@ -102,10 +106,14 @@ class Arithmetic:
             power = self.check_domain(self._pow(a, b), [a, b])
             return self.context.cast(self.builder, power, types.float64, result)
         if function in COMPARISONS and any(map(is_int, kinds)):
-            # Rounding the int changes the answer only if it makes the two equal.
-            with self.builder.if_then(self.builder.fcmp_ordered("==", self.real(left), self.real(right))):
-                self.check_exact(self.whole(left if is_int(kinds[0]) else right))
+            whole, other = (left, right) if is_int(kinds[0]) else (right, left)
+            self._check_tie(whole, self.real(other))
         return None
+
+    def _check_tie(self, whole: tuple[Any, Any], other: Any) -> None:
+        """Rounding an int changes how it compares with a float only if it makes the two equal."""
+        with self.builder.if_then(self.builder.fcmp_ordered("==", self.real(whole), other)):
+            self.check_exact(self.whole(whole))
 
     def _pow(self, a: Any, b: Any) -> Any:
         power = call(self.builder, "pow", DOUBLE, a, b)
@@ -160,10 +168,11 @@ class Arithmetic:
         builder = self.builder
         if function is round and len(operands) > 1:
             raise refuse("round(x, n) would round otherwise than Python does; write round(x * 10**n) / 10**n")
-        if function in (pow, divmod) and len(operands) == 2:
-            return self.binary(operator.pow if function is pow else divmod, *operands, result)  # type: ignore[call-arg]
-        if function is abs:
-            return self.unary(abs, operands[0], result)
+        function = operator.pow if function is pow else function
+        if function in (abs, divmod) or getattr(function, "__module__", None) == operator.add.__module__:
+            if len(operands) == 1:
+                return self.unary(function, operands[0], result)
+            return self.binary(function, operands[0], operands[1], result)
         if function is math.pow:
             return self._pow(*map(self.real, operands))
         if function is math.hypot:
@@ -175,6 +184,9 @@ class Arithmetic:
                 best = builder.select(
                     builder.fcmp_ordered("<" if function is min else ">", other, best), other, best
                 )
+            for operand in operands:
+                if is_int(operand[1]):
+                    self._check_tie(operand, best)
             return best
         if (function in ROUNDINGS or isinstance(function, types.Integer)) and is_int(result):
             if is_int(operands[0][1]):

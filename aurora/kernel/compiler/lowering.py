@@ -7,10 +7,11 @@ from typing import Any
 from llvmlite import ir as llvm
 from numba.core import cgutils, ir, types, typing
 from numba.core.lowering import Lower
+from numba.cpython.listobj import ListInstance
 
 from aurora.kernel import native
 from aurora.kernel.compiler import attributes
-from aurora.kernel.compiler.arithmetic import Arithmetic, is_float, is_int
+from aurora.kernel.compiler.arithmetic import Arithmetic, is_float, is_int, is_number
 from aurora.kernel.compiler.handles import Method, Neighbors, Self
 from aurora.kernel.core.language import I64, call, symbol
 from aurora.model.reach import is_ours
@@ -35,6 +36,18 @@ class CheckedLower(Lower):
 
     def operand(self, variable: Any) -> tuple[Any, Any]:
         return self.loadvar(variable.name), self.typeof(variable.name)
+
+    def _present(self, operand: tuple[Any, Any]) -> tuple[Any, Any]:
+        """A number that may be None as a number, so that the checks see it. None fails."""
+        value, type_ = operand
+        if isinstance(type_, types.Optional) and is_number(type_.type):
+            return self.context.cast(self.builder, value, type_, type_.type), type_.type
+        return operand
+
+    def _operands(self, expr: Any, *variables: Any) -> list[tuple[Any, Any]]:
+        operands = [self.operand(variable) for variable in variables]
+        takes_numbers = all(map(is_number, self.fndesc.calltypes[expr].args))
+        return [self._present(operand) for operand in operands] if takes_numbers else operands
 
     def pre_block(self, block: Any) -> None:
         super().pre_block(block)
@@ -87,9 +100,14 @@ class CheckedLower(Lower):
         item = container.dtype if isinstance(container, types.Array | types.List) else None
         if not isinstance(item, types.Integer):
             return
+        value = self._present(value)
         if isinstance(value[1], types.BaseTuple):
             for part in self._parts(value):
                 self._check_stored(container, part)
+        elif isinstance(value[1], types.List):
+            items = ListInstance(self.context, self.builder, value[1], value[0])
+            with cgutils.for_range(self.builder, items.size) as loop:
+                self._check_stored(container, (items.getitem(loop.index), value[1].dtype))
         elif is_int(value[1]):
             self.arithmetic.narrow(self.arithmetic.whole(value), item)
         elif is_float(getattr(value[1], "dtype", value[1])):
@@ -116,7 +134,7 @@ class CheckedLower(Lower):
         return list(zip(cgutils.unpack_tuple(self.builder, value[0], len(value[1])), value[1], strict=True))
 
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
-        left, right = self.operand(expr.lhs), self.operand(expr.rhs)
+        left, right = self._operands(expr, expr.lhs, expr.rhs)
         is_in_place = expr.op == "inplace_binop" and isinstance(left[1], types.Array)
         if is_in_place and isinstance(right[1], types.Array) and right[1].mutable:
             # The two may overlap, which NumPy allows for and Numba does not.
@@ -146,7 +164,10 @@ class CheckedLower(Lower):
         if expr.op == "unary" and isinstance(self.typeof(expr.value.name), Neighbors):
             result = self.builder.not_(self._has_neighbors(expr.value))
         elif expr.op == "unary":
-            result = self.arithmetic.unary(expr.fn, self.operand(expr.value), resty)
+            result = self.arithmetic.unary(expr.fn, self._operands(expr, expr.value)[0], resty)
+        elif expr.op == "build_list":
+            for item in expr.items:
+                self._check_widened(self.operand(item), resty.dtype)
         elif expr.op == "getattr" and not isinstance(resty, types.BoundFunction):
             value, owner = self.operand(expr.value)
             if isinstance(owner, types.BaseNamedTuple) and expr.attr not in (*owner.fields, "__class__"):
@@ -166,12 +187,14 @@ class CheckedLower(Lower):
         function = (
             fnty.instance_type if isinstance(fnty, types.NumberClass) else getattr(fnty, "typing_key", None)
         )
-        operands = [self.operand(variable) for variable in (*expr.args, *dict(expr.kws).values())]
+        operands = self._operands(expr, *expr.args, *dict(expr.kws).values())
+        if function in (min, max):
+            operands = [self._present(operand) for operand in operands]
         if function is bool and operands and isinstance(operands[0][1], Neighbors):
             return self._has_neighbors(expr.args[0])
         if isinstance(fnty, types.BoundFunction) and "fill" in str(function) and operands:
             self._check_stored(fnty.this, operands[0])
-        if expr.vararg or not operands or not all(is_int(type_) or is_float(type_) for _, type_ in operands):
+        if expr.vararg or not operands or not all(is_number(type_) for _, type_ in operands):
             return super()._lower_call_normal(fnty, expr, signature)
         result = self.arithmetic.call(function, operands, signature.return_type)
         if result is None:
