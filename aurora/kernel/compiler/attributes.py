@@ -77,9 +77,12 @@ def _replace(owner: Any) -> Method:
 
 def _class_member(owner: Any, cls: type, name: str) -> Any:
     """The type of a method, property or constant of a class; None if there is none."""
-    value = inspect.getattr_static(cls, name, _class_member)
+    try:
+        value = inspect.getattr_static(cls, name)
+    except AttributeError:
+        return None
     if inspect.isfunction(value):
-        return None if value is _class_member else bound(owner, name, value)
+        return bound(owner, name, value)
     if isinstance(value, staticmethod):
         return bound(owner, name, value.__func__, takes_self=False)
     if isinstance(value, property) and value.fget:

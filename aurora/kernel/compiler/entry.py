@@ -48,11 +48,15 @@ def compile_handler(
         library.add_ir_module(module)
         library.finalize()
         image = _emit(library, name) if may_cache and not library.has_dynamic_globals else None
-        # Printing and recursion go through variables that only Numba's loader fills in.
-        if image and not any(b"NumbaEnv" in image.code or ".numba." in each for each in ("", *image.imports)):
+        if image and not _needs_numbas_loader(image):
             return image
         _live.append((library, callee.dispatcher))
         return int(library.get_pointer_to_function(native.PREFIX + name))
+
+
+def _needs_numbas_loader(image: native.Image) -> bool:
+    """Printing and recursion go through variables that only it fills in."""
+    return b"NumbaEnv" in image.code or any(".numba." in name for name in image.imports)
 
 
 def _emit(library: Any, name: str) -> native.Image:
