@@ -88,7 +88,7 @@ def on_a_shaky_grid(model, **arguments):
     grid, leases = Grid(3, weather=Weather(0.05)), []
     grid.simulator.eavesdrop = lambda _, __, sent: leases.append(getattr(sent.message, "lease", None))
     task = grid.submit(model, workers=3, units=5, **arguments)
-    grid.simulator.run(lambda: grid.progress and grid.progress[-1].time > arguments["until"] / 2)
+    grid.run_to(arguments["until"] / 2)
     grid.lose_client("client0")
     result = grid.wait(task)
     assert result.stats["leases_lost"] == 1
