@@ -109,15 +109,31 @@ def throttled(client):
         thread.join()
 
 
+def sampled(run):
+    """Its events a second from its upload on, and in its second half."""
+    samples = run.story().chronicle.samples
+    return [
+        (samples[-1].events - since.events) / (samples[-1].at - since.at)
+        for since in (samples[0], samples[len(samples) // 2])
+    ]
+
+
 def uneven():
+    """Their combined rate is that of two runs side by side, since the throttle too needs a core."""
     model, until = toil(40)
-    with standing_grid(1) as grid:
-        fast = rate(model, until, grid=grid.address)
-        with throttled(grid.clients[0]):
-            slow = rate(model, until / 4, grid=grid.address)
-    with standing_grid(2) as grid, throttled(grid.clients[0]):
-        (both,) = compare((model, 4 * until), {"grid": grid.address})
-    print(f"One client at {slow / fast:.2f} of the other's speed: {both / (fast + slow):.2f} of their sum")
+    print("| Slow client / fast | A whole run / their sum | Its second half |\n|---:|---:|---:|")
+    with standing_grid(2) as grid:
+        # A run begins on one of them, which may be the slow one.
+        for client in grid.clients * 2:
+            with throttled(client):
+                apart = [aurora.submit(model, grid=grid.address, workers=1) for _ in range(2)]
+                time.sleep(2 * SECONDS)
+                slow, fast = sorted(sampled(run)[1] for run in apart)
+                for run in apart:
+                    run.remove()
+                (run := aurora.submit(model, 4 * until, grid=grid.address)).result()
+            whole, settled = (each / (slow + fast) for each in sampled(run))
+            print(f"| {slow / fast:.2f} | {whole:.2f} | {settled:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,19 @@ def test_even_cores_and_runs_that_are_nearly_over_are_left_alone():
     assert len(settle([1, 1.05, 0.97], [1] * 64)) == len(settle([4, 1], [1] * 20, until=0.9)) == 1
 
 
+@pytest.mark.parametrize(("then", "moves"), [((1, 4), True), ((1, 1.1), False), ((4, 1), False)])
+def test_a_glaring_imbalance_takes_only_a_glance_to_confirm(then, moves):
+    balance, leases, rooms = Balance(20, False), [(0, 10), (1, 10)], {0: 20, 1: 20}
+    loads, now, verdicts = [(0, 0.0), (0, 0.0)], 0.0, []
+    for seconds, costs in [(0.2, (1, 1)), (0.6, (1, 4)), (0.15, then)]:
+        windows, now = seconds / max(costs), now + seconds
+        loads = [(n + 1e6 * windows, t + windows * cost) for (n, t), cost in zip(loads, costs, strict=True)]
+        verdicts.append(
+            balance.review(Pace(time=now, seconds=now, loads=loads), leases, rooms, math.inf, 0.3)
+        )
+    assert verdicts == [False, False, moves]
+
+
 def test_heavy_units_are_shared_out():
     assert settle([1, 1], [4] * 4 + [1] * 12)[-1] in ({0: 3, 1: 13}, {0: 4, 1: 12})
 

@@ -13,6 +13,8 @@ from aurora.services.stopwatch import MEASURE_SECONDS, Stopwatch
 
 # A move must save this share of the wall time.
 WORTHWHILE = 0.08
+# With this much to save, a glance is enough to confirm it.
+GLARING, GLANCE_SHARE = 0.33, 0.2
 # A lease that computes for less than this share of the slowest's time shows mostly its overhead.
 TELLING_SHARE = 0.1
 # Each move doubles the time for which it measures, so that it does not chase a load that keeps shifting.
@@ -29,11 +31,11 @@ class Balance:
         self._stopwatch = Stopwatch()
         # The core that held the others back at the last look.
         self.suspect: Slot | None = None
-        self._measure_seconds, self._has_moved = MEASURE_SECONDS, False
+        self._measure_seconds, self._has_moved, self._is_glaring = MEASURE_SECONDS, False, False
 
     def restart(self) -> None:
         self._stopwatch.restart()
-        self.suspect = None
+        self.suspect, self._is_glaring = None, False
 
     def leases(self, rooms: dict[Slot, int]) -> list[tuple[Slot, int]]:
         """Each core's number of units. Empty while even shares will do, or if they would not fit."""
@@ -78,21 +80,32 @@ class Balance:
         self, pace: Pace, leases: list[tuple[Slot, int]], rooms: dict[Slot, int], until: float, move: float
     ) -> bool:
         """Whether other shares would repay a move, which takes that many seconds."""
-        lap = self._stopwatch.lap(pace, max(self._measure_seconds, move))
-        if lap is None or len(rooms) == 1 or len(lap.loads) != len(leases):
+        least_seconds = max(self._measure_seconds, move) * (GLANCE_SHARE if self._is_glaring else 1)
+        lap = self._stopwatch.lap(pace, least_seconds) if len(rooms) > 1 else None
+        if lap is None or len(lap.loads) != len(leases):
             return False
         loads, seconds, elapsed = lap.loads, lap.seconds, lap.time
-        self._learn(leases, loads)
-        better, longest = self._divide(rooms)
-        saving = (max(seconds for _, seconds in loads) - longest) / seconds
-        if better == leases or saving < WORTHWHILE or saving * seconds * (until - pace.time) < move * elapsed:
-            self.suspect = None
-            return False
-        # One hiccup must not move a run.
-        slowest = max(zip(loads, leases, strict=True), key=lambda pair: pair[0][1])[1][0]
-        if self.suspect is not slowest:
-            self.suspect = slowest
-            return False
+        times = [spent for _, spent in loads]
+        slowest, suspect, self.suspect = leases[times.index(max(times))][0], self.suspect, None
+        if self._is_glaring:
+            # Too brief to learn from.
+            self._is_glaring = False
+            if slowest is not suspect or max(times) - statistics.fmean(times) < GLARING / 2 * seconds:
+                return False
+        else:
+            self._learn(leases, loads)
+            better, longest = self._divide(rooms)
+            saving = (max(times) - longest) / seconds
+            if (
+                better == leases
+                or saving < WORTHWHILE
+                or saving * seconds * (until - pace.time) < move * elapsed
+            ):
+                return False
+            # One hiccup must not move a run.
+            if slowest is not suspect:
+                self.suspect, self._is_glaring = slowest, saving > GLARING
+                return False
         self._measure_seconds = min(2 * self._measure_seconds, LONGEST_MEASURE_SECONDS)
         self._has_moved = True
         return True
