@@ -23,10 +23,21 @@ from aurora.kernel.core.machine import (
     prefer_huge_pages,
     prefetch,
     release,
+    reserve,
     resize,
     trailing_zeros,
 )
-from aurora.kernel.core.order import before, heap_pop, heap_push, sort_scratch
+from aurora.kernel.core.order import (
+    before,
+    bins_for,
+    empty_bins,
+    finish_run,
+    heap_pop,
+    heap_push,
+    lay_out_bins,
+    next_place,
+    sort_scratch,
+)
 from aurora.kernel.layout import CACHE_LINE, EVENT_SIZE, Bucket, Calendar, Chunk, Event
 from aurora.kernel.structs import size_of
 
@@ -44,6 +55,11 @@ as_chunk = pointer_to(Chunk)
 as_bucket = pointer_to(Bucket)
 
 
+@inline
+def open_up_to(calendar: Calendar, tick: int) -> None:
+    calendar.opened, calendar.soon = tick, tick + 1
+
+
 @export
 def open_calendar(calendar: Calendar) -> None:
     """Until there are events to judge a width by, they all go to the last tick."""
@@ -52,7 +68,8 @@ def open_calendar(calendar: Calendar) -> None:
         bucket = calendar.buckets[i]
         bucket.chunk, bucket.count, bucket.earliest = as_chunk(0), 0, INFINITY
     calendar.occupied = as_words(memset(resize(0, BUCKETS // 8), 0, BUCKETS // 8))
-    calendar.origin, calendar.ticks_per_time, calendar.opened = -INFINITY, 1.0, -1
+    calendar.origin, calendar.ticks_per_time = -INFINITY, 1.0
+    open_up_to(calendar, -1)
     calendar.tray = calendar.vacancy = as_event(resize(0, TRAY_EVENTS * EVENT_SIZE))
 
 
@@ -224,7 +241,8 @@ def occupancy(calendar: Calendar) -> float:
 def renumber(calendar: Calendar, origin: float, ticks_per_time: float) -> None:
     everything = drain(calendar)
     calendar.origin, calendar.ticks_per_time = origin, min(max(ticks_per_time, 1e-300), 1e300)
-    calendar.base, calendar.opened, calendar.soon = 0, -1, 0.0
+    calendar.base = 0
+    open_up_to(calendar, -1)
     insert_all(calendar, everything)
 
 
@@ -239,6 +257,32 @@ def guess_ticks_per_time(calendar: Calendar, bucket: Bucket) -> float:
             logs, count = logs + math.log(gap), count + 1
         chunk = chunk.next
     return 0.5 * bucket.count / occupancy(calendar) / math.exp(logs / count) if count else 1.0
+
+
+@native
+def sort_bucket(calendar: Calendar, index: int) -> None:
+    """Make it the run. Its events are first binned by how far into their tick they lie."""
+    count, origin = calendar.buckets[index].count, calendar.origin
+    size = bins_for(count)
+    # This is `tick_of`'s arithmetic, and the rest is exact, so no event can fall outside the bins.
+    scale, first = calendar.ticks_per_time, calendar.opened
+    bins, run = empty_bins(calendar, size), as_event(reserve(calendar.run, count * EVENT_SIZE))
+    chunk = chunks = detach(calendar, index)
+    while address(chunk):
+        if address(chunk.next):
+            for line in range(0, CHUNK_SIZE, CACHE_LINE):
+                prefetch(address(chunk.next) + line)
+        for i in range(chunk.count):
+            bins[int(((events_of(chunk)[i].time - origin) * scale - first) * size)] += 1
+        chunk = chunk.next
+    lay_out_bins(calendar, 0, count, size)
+    while address(chunks):
+        for i in range(chunks.count):
+            event = events_of(chunks)[i]
+            run[next_place(bins, int(((event.time - origin) * scale - first) * size))] = event
+        chunks = recycle(calendar, chunks)
+    calendar.count += count
+    finish_run(calendar, count)
 
 
 @apart
@@ -259,22 +303,12 @@ def open_next(calendar: Calendar, limit: float) -> None:
         if tick == LAST_TICK:
             renumber(calendar, bucket.earliest, guess_ticks_per_time(calendar, bucket))
         elif index >= RING:
-            calendar.base, calendar.opened, calendar.soon = tick, tick - 1, tick
+            calendar.base = tick
+            open_up_to(calendar, tick - 1)
             insert_all(calendar, detach(calendar, index))
         else:
-            count = bucket.count
-            place = as_event(extend(calendar.scratch, count * EVENT_SIZE))
-            chunk = detach(calendar, index)
-            while address(chunk):
-                if address(chunk.next):
-                    for line in range(0, CHUNK_SIZE, CACHE_LINE):
-                        prefetch(address(chunk.next) + line)
-                memcpy(address(place), address(events_of(chunk)), chunk.count * EVENT_SIZE)
-                place = place[chunk.count]
-                chunk = recycle(calendar, chunk)
-            calendar.count += count
-            calendar.opened, calendar.soon = tick, tick + 1
-            sort_scratch(calendar)
+            open_up_to(calendar, tick)
+            sort_bucket(calendar, index)
             return
 
 

@@ -86,7 +86,12 @@ def exponential_edge(kernel: Kernel, layer: int, x: float) -> float:
     if layer == 0:
         return float(EXPONENTIAL_WIDTH[1]) - log(1.0 - random(kernel))
     floor, ceiling = EXPONENTIAL_HEIGHT[layer], EXPONENTIAL_HEIGHT[layer + 1]
-    return x if floor + random(kernel) * (ceiling - floor) < exp(-x) else -1.0
+    y, inset = floor + random(kernel) * (ceiling - floor), EXPONENTIAL_WIDTH[layer] - x
+    # The curve is at floor * exp(inset). Two bounds on that, with room for rounding, settle nearly every case.
+    tangent = floor * (1.0 - 1e-12 + inset)
+    if tangent <= y <= tangent + floor * (2e-12 + inset * inset):
+        return x if y < exp(-x) else -1.0
+    return x if y < tangent else -1.0
 
 
 @inline
@@ -190,7 +195,7 @@ def triangular(kernel: Kernel, left: float, mode: float, right: float) -> float:
 
 @export
 def gamma(kernel: Kernel, shape: float, scale: float) -> float:
-    if not (0.0 <= shape < INFINITY and 0.0 <= scale < INFINITY):
+    if not (is_scale(shape) and is_scale(scale)):
         return broken(kernel, Rule.BAD_SHAPE, 0, shape, scale)
     return scale * unit_gamma(kernel, shape) if shape else 0.0
 

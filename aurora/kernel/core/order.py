@@ -1,6 +1,6 @@
 """The order of events: comparing, sorting and a heap."""
 
-from aurora.kernel.core.language import address, apart, native
+from aurora.kernel.core.language import address, apart, inline, native
 from aurora.kernel.core.machine import (
     as_event,
     as_ints,
@@ -15,6 +15,7 @@ from aurora.kernel.core.machine import (
     shift_down,
 )
 from aurora.kernel.layout import EVENT_SIZE, Buffer, Calendar, Event
+from aurora.kernel.structs import I32, Ptr
 
 # A bin with this many events is distributed again, so the insertion pass stays linear. A power of two.
 CROWD = 16
@@ -42,27 +43,21 @@ def key_word(event: Event, word: int) -> int:
     return event.sender if word == 2 else event.serial
 
 
-@native
-def distribute(calendar: Calendar, start: int, count: int) -> None:
-    """Copy events from the scratch to the run, binned by the first part of the key that differs."""
-    source, target = as_event(calendar.scratch.data)[start], as_event(calendar.run.data)[start]
-    word = low = high = -1
-    while low == high and word < 3:
-        word += 1
-        low = high = key_word(source, word)
-        for i in range(1, count):
-            low = min(low, key_word(source[i], word))
-            high = max(high, key_word(source[i], word))
+@inline
+def bins_for(count: int) -> int:
+    """A power of two. More leave less to insert, but many thousands would scatter over too much memory."""
+    return 1 << min(bit_length(count) + 1, 12)
 
-    # More bins leave less to insert, but many thousands would scatter over too much memory at once.
-    bits = min(bit_length(count) + 1, 12)
-    shift = max(bit_length(minus(high, low)) - bits, 0)
-    size = shift_down(minus(high, low), shift) + 1
-    bins = as_ints(reserve(calendar.bins, 4 * size))
-    memset(address(bins), 0, 4 * size)
-    for i in range(count):
-        bins[shift_down(minus(key_word(source[i], word), low), shift)] += 1
-    total = crowded = 0
+
+@inline
+def empty_bins(calendar: Calendar, size: int) -> Ptr[I32]:
+    return as_ints(memset(reserve(calendar.bins, 4 * size), 0, 4 * size))
+
+
+@inline
+def lay_out_bins(calendar: Calendar, start: int, count: int, size: int) -> None:
+    """Turn each bin's count into its first place, and note the crowded ones."""
+    bins, total, crowded = as_ints(calendar.bins.data), 0, 0
     for i in range(size):
         crowd = bins[i]
         bins[i] = total
@@ -72,29 +67,59 @@ def distribute(calendar: Calendar, start: int, count: int) -> None:
         if crowd >= CROWD:
             pending = as_words(extend(calendar.crowds, 16))
             pending[0], pending[1] = start + bins[i], crowd
+
+
+@inline
+def next_place(bins: Ptr[I32], index: int) -> int:
+    place = bins[index]
+    bins[index] = place + 1
+    return place
+
+
+@apart
+def distribute(calendar: Calendar, start: int, count: int) -> None:
+    """Copy events from the scratch to the run, binned by the first part of the key that differs."""
+    source, target = as_event(calendar.scratch.data), as_event(calendar.run.data)[start]
+    word = low = high = -1
+    while low == high and word < 3:
+        word += 1
+        low = high = key_word(source, word)
+        for i in range(1, count):
+            low = min(low, key_word(source[i], word))
+            high = max(high, key_word(source[i], word))
+    shift = max(bit_length(minus(high, low)) - bit_length(bins_for(count) - 1), 0)
+    size = shift_down(minus(high, low), shift) + 1
+    bins = empty_bins(calendar, size)
     for i in range(count):
-        index = shift_down(minus(key_word(source[i], word), low), shift)
-        place = bins[index]
-        bins[index] = place + 1
-        target[place] = source[i]
+        bins[shift_down(minus(key_word(source[i], word), low), shift)] += 1
+    lay_out_bins(calendar, start, count, size)
+    for i in range(count):
+        target[next_place(bins, shift_down(minus(key_word(source[i], word), low), shift))] = source[i]
 
 
 @apart
 def sort_scratch(calendar: Calendar) -> None:
-    """Make the scratch's events the run, in order.
+    """Make the scratch's events the run, in order."""
+    count = calendar.scratch.size // EVENT_SIZE
+    reserve(calendar.run, calendar.scratch.size)
+    distribute(calendar, 0, count)
+    finish_run(calendar, count)
+
+
+@apart
+def finish_run(calendar: Calendar, count: int) -> None:
+    """Put a run that has been binned in order.
 
     Each distribution settles at least five bits of the key, so the cost is linear whatever the times.
     """
-    count = calendar.scratch.size // EVENT_SIZE
-    run = as_event(reserve(calendar.run, calendar.scratch.size))
-    scratch = as_event(calendar.scratch.data)
-    distribute(calendar, 0, count)
+    run = as_event(calendar.run.data)
     while calendar.crowds.size:
         calendar.crowds.size -= 16
         pending = as_words(calendar.crowds.data + calendar.crowds.size)
         start, crowd = pending[0], pending[1]
-        memcpy(address(scratch[start]), address(run[start]), crowd * EVENT_SIZE)
+        memcpy(reserve(calendar.scratch, crowd * EVENT_SIZE), address(run[start]), crowd * EVENT_SIZE)
         distribute(calendar, start, crowd)
+    scratch = as_event(reserve(calendar.scratch, EVENT_SIZE))
     for i in range(1, count):
         if before(run[i], run[i - 1]):
             scratch[0] = run[i]
