@@ -246,9 +246,9 @@ def weighted(kernel: Kernel, items: int, weights: Ptr[float], count: int) -> int
         last = i if weights[i] > 0.0 else last
     if count != items or not 0.0 < total < INFINITY:
         return broken(kernel, Rule.BAD_WEIGHTS, items, count, 0.0)
-    mark = random(kernel) * total
+    # To leave the loop early would be a branch that cannot be predicted.
+    mark, index = random(kernel) * total, 0
     for i in range(last):
         mark -= weights[i]
-        if mark < 0.0:
-            return i
-    return last
+        index += mark >= 0.0
+    return index
