@@ -99,7 +99,13 @@ class _Stream:
         whole = {field.name: "DELTA_BINARY_PACKED" for field in schema if field.type == pa.int64()}
         texts = [field.name for field in schema if not pa.types.is_primitive(field.type)]
         self.writer = pq.ParquetWriter(
-            path, schema, use_dictionary=texts, column_encoding=whole, write_statistics=["time", "lp"]
+            path,
+            schema,
+            use_dictionary=texts,
+            column_encoding=whole,
+            write_statistics=["time", "lp"],
+            # Snappy is slow to give up on random floats, and could not keep pace with a compiled model.
+            compression="lz4",
         )
         self.waiting: list[Any] = []
         self.size = 0
