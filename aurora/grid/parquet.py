@@ -95,14 +95,12 @@ class _Stream:
 
     def __init__(self, table: Table, path: Path) -> None:
         self.table, schema = table, schema_of(table)
-        # Dictionaries only slow down columns of numbers.
-        whole = {field.name: "DELTA_BINARY_PACKED" for field in schema if field.type == pa.int64()}
-        texts = [field.name for field in schema if not pa.types.is_primitive(field.type)]
         self.writer = pq.ParquetWriter(
             path,
             schema,
-            use_dictionary=texts,
-            column_encoding=whole,
+            # Floats seldom repeat. Delta encoding would suit ints better, but fastparquet misreads it.
+            use_dictionary=[field.name for field in schema if field.type != pa.float64()],
+            dictionary_pagesize_limit=64 << 10,
             write_statistics=["time", "lp"],
             # Snappy is slow to give up on random floats, and could not keep pace with a compiled model.
             compression="lz4",
