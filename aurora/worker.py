@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import mmap
 import os
 import sys
 import threading
@@ -13,9 +14,10 @@ import msgspec
 from aurora import folders
 from aurora.client.worker import Worker
 from aurora.host import environments, output, system
+from aurora.host.board import Board
 from aurora.host.child import Orders
 from aurora.host.errands import ProgramErrand
-from aurora.host.loop import Loop
+from aurora.host.loop import SPIN_SECONDS, Loop
 from aurora.kernel import compiled, foreign_tasks, native, shipping
 from aurora.model.tasks import Tasks
 from aurora.protocol.messages import Role
@@ -72,6 +74,7 @@ def main() -> None:
     # The supervisor holds the other end, so it closes however the supervisor ends.
     threading.Thread(target=_exit_when_closed, args=[sys.stdin.fileno()], daemon=True).start()
     sys.stdin = open(os.devnull)  # noqa: SIM115
+    board = None if orders.board is None else Board(mmap.mmap(orders.board, 0), SPIN_SECONDS)
     Loop(orders.keys, Role.CLIENT, orders.io_threads).run(
-        Worker(orders.token, orders.supervisor, CachedLibrary(orders)), is_eager=True
+        Worker(orders.token, orders.supervisor, CachedLibrary(orders), board), is_eager=True
     )

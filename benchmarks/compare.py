@@ -14,7 +14,7 @@ import psutil
 CONTENDERS = Path(__file__).with_name("contenders.py")
 # LPs, events per LP and lookahead.
 SCENARIOS = {"coarse": (1024, 16, 1.0), "large": (262_144, 4, 1.0), "tight": (1024, 1, 0.01)}
-# Simulated lengths: some seconds of wall time each, so that Aurora's runs take checkpoints.
+# Simulated lengths: some seconds of wall time each. Aurora's runs have `out`, and so take checkpoints.
 COMPILED = {"coarse": 20_000, "large": 300, "tight": 160_000}
 PLAIN = {"coarse": 3000, "large": 40, "tight": 24_000}
 CIMBA = {"coarse": 4000, "large": 40, "tight": 40_000}

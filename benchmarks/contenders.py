@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -23,7 +24,9 @@ def aurora_phold(nodes, population, lookahead, *, plain=False, workers=None):
         model = aurora.Model(lookahead)
         node = PlainNode if plain else phold.Node
         model.add(node, nodes, nodes=nodes, population=population, lookahead=lookahead, remote=REMOTE)
-        result = aurora.run(model, until, workers=workers)
+        # Here, because the system's temporary folder may be memory.
+        with tempfile.TemporaryDirectory(dir=".") as out:
+            result = aurora.run(model, until, workers=workers, out=out)
         return {"events": result.events, "digest": result.digest, **result.stats}
 
     return run

@@ -53,13 +53,13 @@ def _relay(listener, port, seconds):
 
 
 @contextlib.contextmanager
-def standing_grid(clients, services=SERVICES, round_trip=0.0):
-    """Gives its `address` and its `clients`' processes, once all have joined. Each has one core.
+def standing_grid(clients, services=SERVICES, round_trip=0.0, cores=1):
+    """Gives its `address` and its `clients`' processes, once all have joined.
 
     `round_trip` is the seconds that the network adds to each exchange with the message store.
     """
     port, store_port = free_port(), free_port()
-    own = {"a2client": "Cores = 1\nDedicated = true"}
+    own = {"a2client": f"Cores = {cores}\nDedicated = true"}
     with contextlib.ExitStack() as stack:
         # Here, because the system's temporary folder may be memory.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="."))).absolute()

@@ -61,12 +61,18 @@ def compare(job, *ways):
 
 
 def second():
-    print("| Work per window | Two workers / one | Standing grid / embedded |\n|---|---:|---:|")
-    with standing_grid(2) as grid:
-        for window_ms in (1, 5, 20):
-            ways = {"workers": 1}, {"workers": 2}, {"workers": 2, "grid": grid.address}
-            one, two, standing = compare(toil(window_ms), *ways)
-            print(f"| {window_ms} ms | {two / one:.2f} | {standing / two:.2f} |", flush=True)
+    print("| Work per window | Two workers / one | Standing grid / embedded | Two clients / one worker |")
+    print("|---|---:|---:|---:|")
+    for window_ms in (0.3, 1, 5, 20):
+        rounds = []
+        # One grid at a time, since an idle one still takes a little of the cores.
+        for _ in range(REPEATS):
+            rounds.append([rate(*toil(window_ms), workers=workers) for workers in (1, 2)])
+            for clients in (1, 2):
+                with standing_grid(clients, cores=2 // clients) as grid:
+                    rounds[-1].append(rate(*toil(window_ms), workers=2, grid=grid.address))
+        one, two, standing, apart = map(statistics.median, zip(*rounds, strict=True))
+        print(f"| {window_ms} ms | {two / one:.2f} | {standing / two:.2f} | {apart / one:.2f} |", flush=True)
 
 
 def crowd():

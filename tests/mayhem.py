@@ -19,6 +19,7 @@ from models import rows, single
 from simulated import Grid, Library
 
 import aurora
+from aurora.client import tenure
 from aurora.grid import summary
 from aurora.grid.request import check
 from aurora.grid.tasks import TaskRequest
@@ -27,7 +28,7 @@ from aurora.kernel.budget import Budget
 from aurora.kernel.injection import Injector
 from aurora.kernel.recording import Records
 from aurora.model.tasks import Tasks
-from aurora.protocol.messages import Master, Open
+from aurora.protocol.messages import Exchange, Master, Open
 from aurora.protocol.runs import INSTANT_END, Needs
 from aurora.services import conductor
 from aurora.services.overlap import Overlap
@@ -165,13 +166,15 @@ class Mayhem:
         if isinstance(message, Open):
             life = self.epochs.setdefault((message.run, message.epoch), self.grid.cores[sender])
             assert life is self.grid.cores[sender], "an epoch was used twice"
+        elif isinstance(message, Exchange):
+            self.seen["huddles"] |= message.laps > 0
         elif isinstance(message, Master):
             assert self.terms.setdefault(message.term, message.life) == message.life, "a term was used twice"
 
     def add_client(self):
         rng = self.rng
         self.grid.add_client(
-            rng.choice([1, 1, 2]), rng.random() < 0.3, memory_bytes=rng.choice([0, 0, 0, 3000])
+            rng.choice([1, 1, 2, 3]), rng.random() < 0.3, memory_bytes=rng.choice([0, 0, 0, 3000])
         )
 
     def crash(self, name, seconds):
@@ -257,6 +260,10 @@ class Mayhem:
                 "records that were shown changed"
             )
         # What was published stays, whichever master is asked.
+        for name in (name for name in self.services if "proxy" in name and rng.random() < 0.3):
+            # A standby that has lost its ledger must not be the one to answer.
+            if name != grid.master() and name in self.simulator.addresses():
+                grid.wipe(name)
         self.simulator.crash(master := grid.master())
         self.simulator.after(rng.choice([0.1, 0.1, 5.0]), lambda: grid.start(master))
         again = Witness()
@@ -281,7 +288,7 @@ def trial(seed):
     # Every other seed's leases compute during their exchanges.
     eager = mock.patch.object(Overlap, "span", lambda *_: seed % 2 * 0.4)
     try:
-        with hasty, slow, eager:
+        with hasty, slow, eager, mock.patch.object(tenure, "HUDDLE_SECONDS", 0.5):
             return Mayhem(seed).run()
     except Exception as error:
         error.add_note(f"The seed is {seed}. To repeat it: python tests/mayhem.py {seed} {seed}")

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import mmap
 from collections import defaultdict
 
 import msgspec
@@ -12,6 +13,7 @@ from aurora.grid.request import check
 from aurora.grid.result import Collector
 from aurora.grid.submitter import Submitter
 from aurora.host import nodes
+from aurora.host.board import Board, size_for
 from aurora.host.simulator import MemoryDisk, Simulator, Weather
 from aurora.kernel import shipping
 from aurora.model.tasks import Tasks
@@ -46,14 +48,16 @@ class Library:
 
 
 class Child:
-    def __init__(self, simulator, supervisor, number, library):
+    def __init__(self, simulator, supervisor, number, library, board):
         self.library, self.simulator, self.supervisor = library, simulator, supervisor
         self.address, self.cause, self.lives = f"{supervisor}/{number}", None, itertools.count()
-        self.number = number
+        self.number, self.board = number, board
 
     def start(self):
         self.cause, token = None, f"{self.number}x{next(self.lives)}"
-        self.simulator.add(self.address, Worker(token, self.supervisor, self.library), Role.CLIENT)
+        self.simulator.add(
+            self.address, Worker(token, self.supervisor, self.library, self.board), Role.CLIENT
+        )
         return token
 
     def kill(self):
@@ -112,7 +116,10 @@ class Grid:
 
     def add_client(self, cores=1, is_push=False, iterations=None, library=None, **offer):
         name = f"client{len(self.children)}"
-        children = [Child(self.simulator, name, number, library or self.library) for number in range(cores)]
+        board = Board(mmap.mmap(-1, size_for(cores)), 0.0)
+        children = [
+            Child(self.simulator, name, number, library or self.library, board) for number in range(cores)
+        ]
         profile = msgspec.structs.replace(nodes.profile(), **{"machine": None} | offer)
         options = ClientOptions(name, profile, name if is_push else None, iterations)
         self.children[name], self.cores[name] = children[0], Supervisor(options, "broker", children)

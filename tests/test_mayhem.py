@@ -34,6 +34,7 @@ def test_no_series_of_faults_changes_the_answer(first):
                 "failovers",
                 "rollbacks",
                 "cascades",
+                "huddles",
             )
         )
         >= 3

@@ -16,6 +16,7 @@ from simulated import Grid
 import aurora
 from aurora.host.simulator import Weather
 from aurora.kernel.partition import Partition
+from aurora.protocol.messages import Exchange
 from aurora.services.overlap import Overlap
 
 PRIME = 2_147_483_647
@@ -162,10 +163,14 @@ def compare(seed, seen):
     units, unit_of = np.unique(rng.choices(range(6), k=len(lps)), return_inverse=True)
     partition = Partition(len(units), unit_of.astype(np.int32))
     weather = Weather(rng.choice([0.001, 0.03, 0.1]), rng.choice([0.0, 0.03]), rng.choice([0.0, 0.1]))
-    sync = rng.choice(["conservative", "optimistic", "optimistic", "auto"])
+    sync, laps = rng.choice(["conservative", "conservative", "optimistic", "optimistic", "auto"]), []
 
     def on_the_grid():
-        grid = Grid(clients, seed, weather)
+        # On one client, they huddle.
+        grid = Grid(0, seed, weather)
+        for cores in [clients] if rng.random() < 0.4 else [1] * clients:
+            grid.add_client(cores)
+        grid.on(Exchange, lambda post: post.laps and laps.append(post.laps))
         if rng.random() < 0.3:
             grid.simulator.after(rng.uniform(0, 200) * weather.delay_seconds, grid.children["client0"].crash)
         return grid.run(model, until=until, workers=clients, partition=partition, sync=sync)
@@ -187,6 +192,7 @@ def compare(seed, seen):
     assert {name: rows(result, name) for name in result.tables} == expected.rows
     assert answer(result) == answer(alone())
     stats = result.stats
+    seen["huddles"] += bool(laps)
     seen["cuts"] += stats["cuts"] > 0
     seen["rollbacks"] += stats["rollbacks"] > 0
     seen["cascades"] += stats["cascades"] > 0
@@ -199,6 +205,7 @@ def test_any_grid_gives_the_naive_simulators_answer(monkeypatch):
     monkeypatch.setattr("aurora.services.conductor.CUT_SHARE", 1.0)
     # These runs are too short to earn an overlap.
     monkeypatch.setattr(Overlap, "span", lambda _, pace, *__: (0.0, 0.3, 0.0, 0.6, 5.0)[pace.events % 5])
+    monkeypatch.setattr("aurora.client.tenure.HUDDLE_SECONDS", 1.0)
     seen = Counter()
 
     @given(st.integers(0, 2**32))
@@ -208,5 +215,5 @@ def test_any_grid_gives_the_naive_simulators_answer(monkeypatch):
 
     check()
     # The drawn cases must keep reaching the hard paths.
-    paths = ("errors", "cuts", "lost leases", "overshot stops", "rollbacks", "cascades")
+    paths = ("errors", "cuts", "lost leases", "overshot stops", "rollbacks", "cascades", "huddles")
     assert min(seen[path] for path in paths) >= 5, seen

@@ -9,31 +9,32 @@ from models import single
 import aurora
 from aurora.grid.request import check
 from aurora.kernel.partition import partition
+from aurora.protocol import horizons
 from aurora.protocol.messages import Pace
 from aurora.protocol.runs import NEVER, Package
-from aurora.services import horizons
 from aurora.services.overlap import Overlap
 from aurora.services.placement import Placement
 
 
-def settle(seconds_per_window, leases, clients=8):
+def settle(seconds_per_window, leases, clients=8, seats=1):
     """The numbers of leases that a run goes through, given what a window really costs on each."""
     placement = Placement(Package(None, None, None, 32, 1.0, None, 0.0, math.inf, leases, False, b""))
     history, now, pace = [leases], 0.0, Pace(time=0.0)
     while now < 25:
         compute, exchange = seconds_per_window(history[-1])
         windows = 0.05 / (compute + exchange * (history[-1] > 1))
-        rounds = windows if history[-1] > 1 else 1
+        rounds = windows if history[-1] > seats else 1
         now += 0.05
         pace = Pace(
             pace.rounds + rounds,
             pace.time + windows,
             pace.events + 1000 * windows,
-            pace.seconds + compute * windows + exchange * rounds,
+            pace.seconds + compute * windows + exchange * (windows if history[-1] > 1 else 1),
             pace.compute_seconds + compute * windows * history[-1],
             pace.slowest_seconds + compute * windows,
+            laps=pace.laps + windows * (1 < history[-1] <= seats),
         )
-        if placement.review(pace, history[-1], clients, now, 0.3):
+        if placement.review(pace, history[-1], clients, seats, now, 0.3):
             history.append(placement.wanted)
             pace = Pace(time=pace.time)
             placement.stopwatch.restart()
@@ -46,6 +47,15 @@ def test_heavy_windows_are_spread():
 
 def test_light_windows_are_gathered():
     assert settle(lambda leases: (1e-4 / leases, 2e-4), leases=8) == [8, 1]
+
+
+def test_windows_that_are_too_light_for_the_network_are_spread_over_one_client():
+    def costs(leases):
+        return 1e-3 / leases, 5e-5 if 1 < leases <= 4 else 1e-3
+
+    assert settle(costs, leases=1, clients=16, seats=4) == [1, 4]
+    assert settle(costs, leases=16, clients=16, seats=4) == [16, 4]
+    assert settle(costs, leases=1, clients=16) == [1]
 
 
 def test_a_spread_that_does_not_pay_is_undone_and_not_repeated():

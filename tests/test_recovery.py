@@ -185,8 +185,7 @@ def test_a_lease_that_nothing_holds_back_does_not_run_away(monkeypatch):
         return max(leads)
 
     assert longest_lead("conservative") < 210
-    # An optimistic window follows the network's delays, which the seed draws.
-    assert sum(longest_lead("auto", seed) for seed in range(5)) < 5 * 300
+    assert max(longest_lead("auto", seed) for seed in range(8)) < 210
 
 
 def test_results_are_fetched_from_a_state_store_that_has_moved(expected):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from aurora.kernel.work import Work
+from aurora.kernel.work import Outputs, Work
 from aurora.protocol.core import Ask, Core, Steps
 from aurora.protocol.messages import Exchange, Message, Step, Window
 from aurora.protocol.runs import NEVER, Failure, LeaseId, Rota
@@ -17,18 +17,20 @@ def failure_of(work: Work) -> Failure | None:
 class Exchanger:
     def __init__(self, core: Core, lease: LeaseId, rota: Rota) -> None:
         self._core, self._lease, self._stores, self._size = core, lease, rota.message_stores, rota.piece_bytes
-        self._round = 0
+        self.round = 0
 
-    def exchange(self, work: Work, seconds: float, is_leaving: bool) -> Steps[Window]:
+    def exchange(
+        self, work: Work, outputs: Outputs, seconds: float, laps: int, is_leaving: bool
+    ) -> Steps[Window]:
         """Large blocks take more than one round. A refusal means that the epoch is over, and gives HALT."""
-        size, sent, outputs, failure = self._size, 0, work.take_outputs(), failure_of(work)
+        size, sent, failure = self._size, 0, failure_of(work)
         # Read along with the outputs, since the work may go on meanwhile.
         earliest, gamble = NEVER if failure else work.next_moment(), work.gamble
         pieces: dict[int, list[memoryview]] = {}
         while True:
             post = Exchange(
                 self._lease,
-                self._round,
+                self.round,
                 earliest,
                 {
                     to: (first, memoryview(block)[sent : sent + size])
@@ -42,6 +44,7 @@ class Exchanger:
                 failure,
                 is_leaving,
                 gamble,
+                laps,
             )
             if len(self._stores) == 1:
                 window = yield Ask(self._stores[0], post)
@@ -49,7 +52,7 @@ class Exchanger:
                 window = yield from self._post_to_all(post)
             if not isinstance(window, Window):
                 return Window(Step.HALT, NEVER, {})
-            self._round, seconds, sent = self._round + 1, 0.0, sent + size
+            self.round, seconds, laps, sent = self.round + 1, 0.0, 0, sent + size
             for sender, piece in window.inputs.items():
                 pieces.setdefault(sender, []).append(piece)
             if window.step is not Step.GATHER:

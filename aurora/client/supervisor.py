@@ -12,7 +12,7 @@ from aurora.protocol.directory import Member
 from aurora.protocol.messages import Assignment, Briefing, ClientAlive, Message, Serial, WorkerAlive
 from aurora.protocol.runs import Profile, Totals
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.1
 # When its owner needs the machine, work that has not been handed back by then is dropped.
 YIELD_SECONDS = 3.0
 

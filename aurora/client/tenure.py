@@ -1,13 +1,15 @@
 """One lease, from its cut to its end: rounds with the message stores, and uploads to the state stores."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from aurora.client.exchanging import Exchanger, failure_of
+from aurora.client.huddling import HUDDLE_SECONDS, Board, Huddle
 from aurora.client.meter import COMPUTING, EXCHANGING, SAVING, Meter
 from aurora.kernel.budget import Budget
-from aurora.kernel.work import Work
+from aurora.kernel.work import Outputs, Work
 from aurora.protocol import blobs
 from aurora.protocol.core import Ask, Core, Sleep, Steps, Task, insist
 from aurora.protocol.messages import CutSaved, Step, Window
@@ -76,15 +78,39 @@ class Tenure:
         # Uploads go on beside the rounds, one after another.
         self._upload: Task | None = None
 
-    def run(self) -> Steps[None]:
+    def run(self, board: Board | None) -> Steps[None]:
         exchanger, meter, steps = Exchanger(self._core, self._id, self._rota), self._meter, self._begin()
+        huddle, end = board and self._rota.seating and Huddle(self._core, self._id, self._rota, board), None
         while (yield from self._turnstile.through(steps) if self._turnstile else steps):
             meter.switch(EXCHANGING)
+            outputs, laps = self._work.take_outputs(), 0
+            if huddle and end:
+                outputs, laps = yield from self._huddle(huddle, exchanger.round, outputs, end)
             seconds, self._compute_seconds = self._compute_seconds, 0.0
             overlap = self._core.spawn(self._overlap(self._rest), is_child=True) if self._rest else None
-            window = yield from exchanger.exchange(self._work, seconds, meter.is_spent)
+            window = yield from exchanger.exchange(self._work, outputs, seconds, laps, meter.is_spent)
             self._core.cancel(overlap)
-            self._rest, steps = None, self._act(window)
+            self._rest, end, steps = None, window.huddle_end, self._act(window)
+
+    def _huddle(
+        self, huddle: Huddle, round_: int, outputs: Outputs, end: Moment
+    ) -> Steps[tuple[Outputs, int]]:
+        """The outputs that are left for the store, and the number of rounds."""
+        work, due_at, lap = self._work, self._core.now + HUDDLE_SECONDS - self._compute_seconds, 0
+        while True:
+            has_news = work.failure or work.stop < math.inf or work.record_bytes > CHUNK_BYTES
+            is_over = has_news or self._meter.is_spent or self._core.now > due_at
+            found = yield from huddle.exchange(
+                round_, lap, None if is_over else work.next_moment(), outputs, end
+            )
+            if found is None:
+                return outputs, lap
+            yield Sleep(0)
+            for block in found[1]:
+                work.receive(memoryview(block))
+            yield from self._advance(functools.partial(work.advance, found[0]))
+            self._meter.switch(EXCHANGING)
+            outputs, lap = work.take_outputs(), lap + 1
 
     def _begin(self) -> Steps[bool]:
         rota = self._rota

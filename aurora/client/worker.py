@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from aurora.client.berth import REPORT_SECONDS
+from aurora.client.huddling import Board
 from aurora.client.meter import COMPUTING, LOADING, SAVING, Meter
 from aurora.client.probing import CutOff, probe
 from aurora.client.tenure import Tenure, Turnstile, fetch, store
@@ -34,9 +35,9 @@ class Library(Protocol):
 
 
 class Worker(Core):
-    def __init__(self, token: str, supervisor: str, library: Library) -> None:
+    def __init__(self, token: str, supervisor: str, library: Library, board: Board | None) -> None:
         super().__init__()
-        self._token, self._supervisor, self._library = token, supervisor, library
+        self._token, self._supervisor, self._library, self._board = token, supervisor, library, board
         self._serial, self._beats = (0, 0), itertools.count()
         self._task: Task | None = None
         self._open: Any = None
@@ -119,7 +120,7 @@ class Worker(Core):
         turnstile = Turnstile(self) if rota.shifts > 1 else None
         with turns.open_all(self._open, rota.holders, numbers, rota.reached) as works:
             tenures = [
-                Tenure(self, lease, number, work, self._meter, turnstile).run()
+                Tenure(self, lease, number, work, self._meter, turnstile).run(self._board)
                 for number, work in zip(numbers, works, strict=True)
             ]
             yield from self.together(tenures, len(tenures))

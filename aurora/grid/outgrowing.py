@@ -5,6 +5,7 @@ import time
 
 from aurora.grid.local import LocalRun
 from aurora.grid.request import Request
+from aurora.host import system
 from aurora.protocol.messages import Pace
 from aurora.services import placement
 
@@ -26,7 +27,8 @@ def sample_of(
         lap, program.lookahead, program.size, request.sync, request.saving_seconds
     )
     serial_seconds = record_bytes / RECORD_BYTES_PER_SECOND + moving * seconds
-    return placement.Sample(seconds, ways, EXCHANGE_SECONDS, serial_seconds)
+    seats = system.cores() if system.CAN_SHARE_FILES else 1
+    return placement.Sample(seconds, ways, EXCHANGE_SECONDS, seats, serial_seconds=serial_seconds)
 
 
 class Outgrowing:

@@ -58,6 +58,13 @@ def why_waiting(standing: Standing) -> str:
     return f"{standing.id} needs {standing.waiting_for}{''.join(unfit)}"
 
 
+def pause_seconds(age: float, since: float, now: Standing) -> float:
+    """Between looks at a run. Each takes a core from it for a moment, so they are rare while its end is far."""
+    is_timed = since < now.time < now.until < math.inf and not now.is_tasks
+    left = age * (now.until - now.time) / (now.time - since) if is_timed else 0.0
+    return max(min(0.005 + age / 100, 0.1), min(left / 4, age / 4, 0.25))
+
+
 class Submitter(Member):
     def __init__(self, broker: str, on_note: Callable[[str], None] = lambda _: None) -> None:
         super().__init__(broker)
@@ -188,7 +195,7 @@ class Submitter(Member):
                 return collector.finish(
                     finals, outcome.end_time, outcome.events, msgspec.structs.asdict(now.stats)
                 )
-            yield Sleep(min(0.005 + (self.now - began_at) / 100, 0.1))
+            yield Sleep(pause_seconds(self.now - began_at, first.standing.time, now))
             status = yield from self.status(run_id, seen - len(last))
 
 

@@ -39,6 +39,8 @@ class Orders(msgspec.Struct):
     may_install: bool
     # Whether its submitters are elsewhere, and so cannot see what it prints.
     is_standing: bool
+    # The file descriptor of the memory that it shares with the client's other workers.
+    board: int | None = None
     token: str = ""
 
     @property
@@ -59,6 +61,7 @@ class ChildProcess:
             [sys.executable, "-P", "-u", "-X", "utf8", "-c", _BOOT],
             stdin=subprocess.PIPE,
             bufsize=0,
+            pass_fds=[] if self._orders.board is None else [self._orders.board],
             env=_ONE_THREAD | dict(os.environ),
             **system.out_of_reach_of_ctrl_c(),
         )

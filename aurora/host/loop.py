@@ -31,7 +31,7 @@ _IDLE_SECONDS = 60.0
 _MUTE_SECONDS, _SLOW_BYTES_PER_SECOND = 2.0, 25e3
 # A core that has gone to sleep is slow to wake, so an eager one stays up for answers that come this soon.
 # Not if it has had little to do: then it would only be in the way of those that it waits for.
-_SPIN_SECONDS = 0.002
+SPIN_SECONDS = 0.002
 _WRITES_PER_COMMIT = 32
 _BULK_BYTES = 1 << 16
 # Far above any core's own numbers.
@@ -242,12 +242,12 @@ class Loop:
             wait = min(core.wake_at - now, _MUTE_SECONDS)
             if wait <= 0 and now - polled_at < _DEAF_SECONDS:
                 continue
-            may_spin = is_eager and was_quick and now - woke_at > _SPIN_SECONDS / 2
-            ready = self._spin(now + min(wait, _SPIN_SECONDS)) if may_spin else []
+            may_spin = is_eager and was_quick and now - woke_at > SPIN_SECONDS / 2
+            ready = self._spin(now + min(wait, SPIN_SECONDS)) if may_spin else []
             ready = ready or zmq.zmq_poll(self._watched, int(wait * 1000) + 1 if wait > 0 else 0)
             if wait > 0:
                 woke_at = time.monotonic()
-                was_quick = woke_at - now < _SPIN_SECONDS
+                was_quick = woke_at - now < SPIN_SECONDS
             for _ in range(_WRITES_PER_COMMIT):
                 for source, _ in ready:
                     self._readers[source](core)

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Self
 
 from aurora.client.supervisor import ClientOptions, Supervisor
-from aurora.host import system
+from aurora.host import board, system
 from aurora.host.addresses import LOOPBACK
 from aurora.host.child import ChildProcess, Orders
 from aurora.host.disk import SqliteDisk
@@ -50,7 +50,12 @@ def profile(capability: Capability | None = None) -> Profile:
     """This machine, with no limits and no scores."""
     name, versions = (capability.name, list(capability.versions)) if capability else (None, [])
     return Profile(
-        system.PYTHON, platforms.detected(), capability=name, versions=versions, machine=system.machine()
+        system.PYTHON,
+        platforms.detected(),
+        capability=name,
+        versions=versions,
+        machine=system.machine(),
+        can_huddle=system.CAN_SHARE_FILES,
     )
 
 
@@ -149,6 +154,8 @@ class Nodes:
         orders = Orders(
             own, self._keys.only(Role.CLIENT), capability, self._io_threads, may_install, not self._has_broker
         )
+        if options.profile.can_huddle:
+            orders.board = self._stack.enter_context(system.shared_file(board.size_for(cores))).fileno()
         children = [ChildProcess(orders, options.profile.memory_bytes, is_guest) for _ in range(cores)]
         supervisor = Supervisor(options, broker, children)
         self._start(loop, supervisor)

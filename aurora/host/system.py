@@ -9,13 +9,15 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+CAN_SHARE_FILES = os.name == "posix"
 _PR_SET_PDEATHSIG = 1
 
 
@@ -35,6 +37,13 @@ def machine() -> tuple[str, int]:
     interfaces = sorted(each.address for found in psutil.net_if_addrs().values() for each in found)
     facts = repr((socket.gethostname(), psutil.boot_time(), interfaces))
     return hashlib.sha256(facts.encode()).hexdigest()[:16], os.cpu_count() or 1
+
+
+def shared_file(size: int) -> IO[bytes]:
+    """One with no name, for child processes to map."""
+    file = open(os.memfd_create("aurora"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
+    file.truncate(size)
+    return file
 
 
 def out_of_reach_of_ctrl_c() -> dict[str, Any]:

@@ -18,7 +18,7 @@ def address(array: np.ndarray | None) -> int:
     return 0 if array is None else int(array.ctypes.data)
 
 
-def address_of_bytes(data: bytes) -> int:
+def address_of_bytes(data: bytes | memoryview) -> int:
     return address(np.frombuffer(data, np.uint8))
 
 

@@ -78,7 +78,6 @@ class Importer:
         texts = tuple(events.kinds)
         if texts not in self._kinds:
             self._kinds[texts] = (ctypes.c_int64 * len(texts))(*map(symbols.kind, texts))
-        data = np.frombuffer(events.data, np.uint8)
-        kinds = ctypes.addressof(self._kinds[texts])
-        if not self._take(self._kernel, memory.address(data), len(data), kinds, len(texts)):
+        data, kinds = events.data, ctypes.addressof(self._kinds[texts])
+        if not self._take(self._kernel, memory.address_of_bytes(data), len(data), kinds, len(texts)):
             raise ValueError("a block of events is damaged, or is not for this lease")

@@ -8,6 +8,8 @@ from aurora.protocol.runs import Gamble, Moment
 
 # The stages of a run, in the order in which their errors count.
 STARTING, RUNNING, FINISHING = range(3)
+# For each lease that has been sent anything: the earliest of it, and all of it.
+Outputs = dict[int, tuple[Moment, bytes]]
 
 
 class Failure(NamedTuple):
@@ -69,8 +71,7 @@ class Work(Protocol):
     @property
     def gamble(self) -> Gamble: ...
 
-    def take_outputs(self) -> dict[int, tuple[Moment, bytes]]:
-        """For each lease that has been sent anything: the earliest of it, and all of it."""
+    def take_outputs(self) -> Outputs: ...
 
     def next_moment(self) -> Moment:
         """No event held here is earlier."""

@@ -25,6 +25,7 @@ from aurora.protocol.runs import (
     Goal,
     Lease,
     LeaseId,
+    Link,
     Moment,
     Name,
     Outcome,
@@ -511,13 +512,14 @@ class Open(Message):
     leases: Units
     lookahead: Span
     # Between leases.
-    links: list[tuple[Count, Count, Span]] | None
+    links: list[Link] | None
     until: float
     # A time at which an earlier epoch stopped. No lease passes it before all have reached it.
     barrier: float
     sync: Sync
     # For the lead store of a session.
     bookmark: Bookmark | None = None
+    may_huddle: bool = False
 
 
 class Steer(Message):
@@ -556,6 +558,8 @@ class Pace(Message):
     earliest: Count = 0
     # Each lease's events, and its computing.
     loads: list[tuple[int, float]] = []
+    # The rounds in huddles, which `rounds` leaves out.
+    laps: int = 0
 
 
 class Exchange(Message):
@@ -572,6 +576,15 @@ class Exchange(Message):
     failure: Failure | None
     is_leaving: bool
     gamble: Gamble
+    # The rounds of its huddle since the last post.
+    laps: Count = 0
+
+
+class Missing(Message):
+    """A lease has long been waiting in a huddle for that one."""
+
+    lease: LeaseId
+    number: Count
 
 
 class Step(IntEnum):
@@ -598,6 +611,8 @@ class Window(Message):
     # Of a session: events from outside, for all leases, and its place once they are taken in.
     injections: list[bytes] = []
     bookmark: Bookmark | None = None
+    # Up to when the leases may go on in a huddle.
+    huddle_end: Moment | None = None
 
 
 # To a client's supervisor.
@@ -627,5 +642,6 @@ PERMITTED: dict[Role, frozenset[type]] = {
     ),
     Role.CLIENT: frozenset(
         {FindMaster, Get, Put, ClientAlive, CutSaved, TaskDone, GiveUp, Exchange, Ping, WorkerAlive, Printed}
+        | {Missing}
     ),
 }

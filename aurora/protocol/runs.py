@@ -19,6 +19,8 @@ Token = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-z]{1,64}\Z")]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
 Span = Annotated[float, msgspec.Meta(ge=0)]
 Sync = Literal["auto", "conservative", "optimistic"]
+# From, to and the lookahead.
+Link = tuple[Count, Count, Span]
 # A simulated time and a generation.
 Moment = tuple[float, int]
 # The generation that comes after every event of an instant.
@@ -133,6 +135,8 @@ class Profile(msgspec.Struct, frozen=True):
     bound_to: Name | None = None
     # The same for all clients on one machine, with its number of cores.
     machine: tuple[Name, Count] | None = None
+    # Whether its workers share memory.
+    can_huddle: bool = False
 
 
 class Package(msgspec.Struct):
@@ -144,8 +148,8 @@ class Package(msgspec.Struct):
     python: str | None
     units: Units
     lookahead: Span
-    # (from, to, lookahead) between units; None if any unit may send to any other.
-    links: list[tuple[Count, Count, Span]] | None
+    # Between units; None if any unit may send to any other.
+    links: list[Link] | None
     start: float
     until: float
     # How many leases to start with, and whether to keep to that.
@@ -183,6 +187,15 @@ class Failure(msgspec.Struct):
         return self.stage, self.moment, self.tiebreak
 
 
+class Seating(msgspec.Struct):
+    """What leases that are all on one client need, to run rounds among themselves."""
+
+    # Each one's.
+    cores: list[Count]
+    lookahead: Span
+    links: list[Link] | None
+
+
 class Rota(msgspec.Struct):
     """A lease's part in the rounds."""
 
@@ -197,6 +210,7 @@ class Rota(msgspec.Struct):
     message_stores: list[str]
     # The most that one lease may send to another in one exchange.
     piece_bytes: Count
+    seating: Seating | None = None
 
 
 class Lease(msgspec.Struct):

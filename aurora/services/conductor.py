@@ -36,7 +36,8 @@ from aurora.services.sharing import Claim, real_cores
 from aurora.services.stopwatch import MEASURE_SECONDS
 from aurora.services.term import Term
 
-POLL_SECONDS = 0.05
+# Each look at the message store holds up leases that share its cores, so an older epoch gets fewer.
+POLL_SECONDS, POLL_SHARE, LONGEST_POLL_SECONDS = 0.05, 0.1, 0.25
 # A cut every so often, or less often if cuts would take more than this share of the time.
 CUT_SECONDS = 2.0
 CUT_SHARE = 0.03
@@ -98,7 +99,7 @@ class Conductor(Run):
         stats, pace = self.entry.stats, self.epoch.pace if self.epoch else Pace()
         return msgspec.structs.replace(
             stats,
-            rounds=stats.rounds + pace.rounds,
+            rounds=stats.rounds + pace.rounds + pace.laps,
             speculated=stats.speculated + pace.gamble.executed,
             rollbacks=stats.rollbacks + pace.gamble.undone,
             cascades=stats.cascades + pace.gamble.cascades,
@@ -174,7 +175,12 @@ class Conductor(Run):
             if epoch.is_ending and self.keeper.is_full():
                 # It cannot be cut, and others are waiting for its cores.
                 return self._return_to_cut()
-            yield Sleep(min(POLL_SECONDS, feeding.patience_seconds if feeding else math.inf), self)
+            is_news = epoch.is_ending and not steers[0].is_ending
+            pause = min(
+                POLL_SHARE * (core.now - epoch.began_at), epoch.cut_due_at - core.now, LONGEST_POLL_SECONDS
+            )
+            pause = min(max(pause, POLL_SECONDS), feeding.patience_seconds if feeding else math.inf)
+            yield Sleep(0 if is_news else pause, self)
 
     def _take_care(self, until: float) -> None:
         """On one core, which needs no speculation however small the lookahead is."""
@@ -214,7 +220,7 @@ class Conductor(Run):
             ):
                 return True
             if self._balance.suspect is None and self._placement.review(
-                epoch.pace, len(epoch.rooms), self.fair_share, now, move_seconds
+                epoch.pace, len(epoch.rooms), self.fair_share, epoch.seats, now, move_seconds
             ):
                 self.term.reshare()
         # What is wanted back goes at once. More is taken only now and then, as clients may come in droves.
@@ -281,7 +287,7 @@ class Conductor(Run):
         if not all(isinstance(answer, Ok) for answer in answers):
             return False
 
-        for slot, first, rota in epoch.rotas(cut):
+        for slot, first, rota in epoch.rotas(entry.package, cut):
             self.lease(slot, first, epoch.shards, rota)
         return True
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 
 from aurora.protocol.messages import CutSaved, Open, Pace
-from aurora.protocol.runs import Cut, Rota, Shard, Sync, Totals
+from aurora.protocol.runs import Cut, Package, Rota, Seating, Shard, Sync, Totals
 from aurora.services import placement, storage
 from aurora.services.ledger import Entry
 from aurora.services.roster import Slot
@@ -50,19 +50,37 @@ class Epoch:
         """Each unit's lease."""
         return [number for number, (_, units) in enumerate(self.leases) for _ in range(units)]
 
+    @property
+    def seats(self) -> int:
+        """How many leases could huddle on one of its clients."""
+        return max(len(slot.client.slots) if slot.client.profile.can_huddle else 1 for slot in self.rooms)
+
+    @property
+    def may_huddle(self) -> bool:
+        (client, *others) = {slot.client for slot, _ in self.leases}
+        return client.profile.can_huddle and not others and len(dict(self.leases)) == len(self.leases) > 1
+
     def plans(self, entry: Entry) -> list[Open]:
         """One for each message store."""
         package, links = entry.package, placement.links_between(entry.package, self.holders)
         rules = package.lookahead, links, package.until, self.barrier, self.sync
-        return [Open(name, entry.run, entry.epoch, len(self.leases), *rules) for name in self.message_bytes]
+        return [
+            Open(name, entry.run, entry.epoch, len(self.leases), *rules, may_huddle=self.may_huddle)
+            for name in self.message_bytes
+        ]
 
-    def rotas(self, cut: Cut | None) -> list[tuple[Slot, int, Rota]]:
+    def rotas(self, package: Package, cut: Cut | None) -> list[tuple[Slot, int, Rota]]:
         """Each core that has units, with the number of its first lease and its work."""
         piece_bytes = storage.piece_bytes(len(self.leases), self.message_bytes)
         found: dict[Slot, tuple[Slot, int, Rota]] = {}
         for number, (slot, _) in enumerate(self.leases):
             rota = Rota(self.holders, 0, cut.reached if cut else None, {}, self.message_stores, piece_bytes)
             found.setdefault(slot, (slot, number, rota))[2].shifts += 1
+        if self.may_huddle:
+            cores = [slot.assignment.slot for slot, _ in self.leases]
+            seating = Seating(cores, package.lookahead, placement.links_between(package, self.holders))
+            for _, _, rota in found.values():
+                rota.seating = seating
         for unit, blob in enumerate(cut.units if cut else ()):
             found[self.leases[self.holders[unit]][0]][2].states[unit] = blob
         return list(found.values())

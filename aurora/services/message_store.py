@@ -11,6 +11,7 @@ from aurora.protocol.messages import (
     Drop,
     Exchange,
     Message,
+    Missing,
     Ok,
     Open,
     Refused,
@@ -29,6 +30,8 @@ class Table:
         self.rounds = Rounds(plan)
         self.posts: dict[int, tuple[Exchange, Caller]] = {}
         self.answers: list[Window] = []
+        # The lease that a huddle is waiting for.
+        self.missing: list[int] = []
         # A session's wait for its feeders is no part of its pace.
         self.idle_since, self.idle_seconds = math.inf, 0.0
 
@@ -53,8 +56,14 @@ class MessageStore(Store):
                 if prompter := table.rounds.prompter:
                     prompter.hear(cues)
                     self._close_round(table)
-                absent = (lease for lease in range(table.rounds.plan.leases) if lease not in table.posts)
-                return table.rounds.report(next(absent, None))
+                leases = *table.missing, *range(table.rounds.plan.leases)
+                return table.rounds.report(
+                    next((lease for lease in leases if lease not in table.posts), None)
+                )
+            case Missing(lease, number):
+                if isinstance(table := self._table(lease.run, lease.epoch), Table):
+                    table.missing = [number]
+                return Ok()
             case Open():
                 return self._open(message)
             case Drop(run):
@@ -100,7 +109,7 @@ class MessageStore(Store):
         if table.rounds.is_idle and self.now - table.idle_since < HEARTBEAT_SECONDS:
             return
         table.idle_since, table.idle_seconds = math.inf, table.idle_seconds + self.now - table.idle_since
-        posts = [table.posts.pop(number) for number in range(len(table.posts))]
+        posts, table.missing = [table.posts.pop(number) for number in range(len(table.posts))], []
         table.answers = table.rounds.close_round([each for each, _ in posts], self.now - table.idle_seconds)
         for (_, waiting), window in zip(posts, table.answers, strict=True):
             self.answer(waiting, window)

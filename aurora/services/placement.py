@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from aurora.protocol.messages import Pace
 from aurora.protocol.runs import Package, Sync
@@ -20,6 +21,21 @@ POSTING_SECONDS = 40e-9
 # Under optimism, a round gets about this many events through each LP, and this much work is done twice.
 ROUND_DEPTH, REWORK = 0.5, 1.15
 MOST_SHIFTS = 128
+# Until they are measured: an exchange in a huddle, and one through a message store.
+LAP_SECONDS, STORE_SECONDS = 40e-6, 1e-3
+
+
+class Way(NamedTuple):
+    """In which a stretch may be spread: its computing then, and its number of rounds."""
+
+    seconds: float
+    rounds: float
+    may_huddle: bool
+
+
+def crowding(leases: int) -> float:
+    """What an exchange is stretched by, since every lease's post is read in turn."""
+    return 1 + leases / 8
 
 
 @dataclass(frozen=True)
@@ -27,20 +43,23 @@ class Sample:
     """A stretch of a run."""
 
     compute_seconds: float
-    # For each way in which it may be spread: the computing then, and the number of rounds.
-    ways: list[tuple[float, float]]
+    ways: list[Way]
     exchange_seconds: float
+    # The most leases that one client could hold in a huddle.
+    seats: int
+    lap_seconds: float = LAP_SECONDS
     # What spreading it adds, however many share the work.
     serial_seconds: float = 0.0
 
     def predict(self, leases: int) -> float:
         if leases == 1:
             return self.compute_seconds
-        # One store serves every lease in turn.
-        exchange = self.exchange_seconds * (1 + leases / 8)
+        exchange = self.exchange_seconds * crowding(leases)
 
-        def spread(seconds: float, rounds: float) -> float:
+        def spread(seconds: float, rounds: float, may_huddle: bool) -> float:
             own = IMBALANCE * seconds / leases
+            if may_huddle and leases <= self.seats:
+                return own + rounds * self.lap_seconds * crowding(leases)
             return own + rounds * (exchange - hidden_seconds(exchange, own / max(rounds, 1)))
 
         return min(itertools.starmap(spread, self.ways)) + self.serial_seconds
@@ -50,15 +69,15 @@ class Sample:
         return leases if self.predict(leases) * WORTHWHILE < self.predict(1) else 1
 
 
-def ways_to_spread(
-    lap: Pace, lookahead: float, lps: int, sync: Sync, saving_seconds: float
-) -> list[tuple[float, float]]:
+def ways_to_spread(lap: Pace, lookahead: float, lps: int, sync: Sync, saving_seconds: float) -> list[Way]:
     """For a stretch that one lease ran."""
     events, seconds = lap.events, lap.compute_seconds + lap.events * POSTING_SECONDS
     # At most: idle time is jumped, so a window is never empty.
-    ways = [(seconds, min(lap.time / lookahead, events) if lookahead else events)]
+    ways = [Way(seconds, min(lap.time / lookahead, events) if lookahead else events, True)]
     if sync != "conservative":
-        ways.append((REWORK * (seconds + events * saving_seconds), events / max(ROUND_DEPTH * lps, 1)))
+        ways.append(
+            Way(REWORK * (seconds + events * saving_seconds), events / max(ROUND_DEPTH * lps, 1), False)
+        )
     return ways
 
 
@@ -66,8 +85,9 @@ def complaint(package: Package, pace: Pace, leases: int) -> str | None:
     """Why a conservative run is slow, if that is because its windows are nearly empty."""
     if leases == 1 or pace.seconds < MEASURE_SECONDS or pace.slowest_seconds > pace.seconds / 2:
         return None
+    each = pace.events / (pace.rounds + pace.laps)
     return (
-        f"its lookahead of {package.lookahead:g} lets it run only {pace.events / pace.rounds:,.1f} events "
+        f"its lookahead of {package.lookahead:g} lets it run only {each:,.1f} events "
         'between exchanges, so it is mostly waiting; sync="auto", or one worker, would be faster'
     )
 
@@ -136,10 +156,12 @@ class Placement:
         self.sync = package.sync
         self.stopwatch = Stopwatch()
         self._trials: dict[int, Trial] = {}
-        self._memory_seconds, self._last_count = 30.0, 0
+        self._memory_seconds, self._last_count, self._exchange_seconds = 30.0, 0, STORE_SECONDS
 
-    def review(self, pace: Pace, leases: int, clients: int, now: float, move_seconds: float) -> bool:
-        """Whether it has changed `wanted`."""
+    def review(
+        self, pace: Pace, leases: int, clients: int, seats: int, now: float, move_seconds: float
+    ) -> bool:
+        """Whether it has changed `wanted`. Of the clients' cores, `seats` could huddle."""
         if (package := self._package).is_pinned:
             return False
         if (lap := self.stopwatch.lap(pace, max(MEASURE_SECONDS, move_seconds))) is None or not lap.events:
@@ -147,7 +169,7 @@ class Placement:
         is_first, self._last_count = self._last_count != leases, leases
         self._trials = {count: trial for count, trial in self._trials.items() if trial.until > now}
         self._trials[leases] = Trial(
-            lap.events, lap.seconds, self._sample(lap, leases), now + self._memory_seconds
+            lap.events, lap.seconds, self._sample(lap, leases, seats), now + self._memory_seconds
         )
         options, speed = self._options(max(min(clients, package.units), 1)), lap.events / lap.seconds
         best = max(options, key=options.__getitem__)
@@ -160,12 +182,16 @@ class Placement:
         self.wanted, self._memory_seconds = best, 1.5 * self._memory_seconds
         return True
 
-    def _sample(self, lap: Pace, leases: int) -> Sample:
-        package, ways = self._package, [(lap.compute_seconds, float(lap.rounds))]
+    def _sample(self, lap: Pace, leases: int, seats: int) -> Sample:
+        package, rounds = self._package, lap.rounds + lap.laps
+        ways = [Way(lap.compute_seconds, rounds, lap.laps > 0 or leases > seats)]
         if leases == 1:
             ways = ways_to_spread(lap, package.lookahead, package.lps, self.sync, package.saving_seconds)
-        waiting = max(lap.seconds - lap.slowest_seconds, 0.0)
-        return Sample(lap.compute_seconds, ways, waiting / lap.rounds / (1 + leases / 8))
+        waiting = max(lap.seconds - lap.slowest_seconds, 0.0) / rounds / crowding(leases)
+        if lap.laps:
+            return Sample(lap.compute_seconds, ways, self._exchange_seconds, seats, waiting)
+        self._exchange_seconds = waiting
+        return Sample(lap.compute_seconds, ways, waiting, seats)
 
     def _options(self, most: int) -> dict[int, float]:
         """Numbers of leases, each with its likely speed, less a margin for the doubt."""

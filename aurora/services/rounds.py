@@ -2,15 +2,13 @@
 
 import math
 
+from aurora.protocol.horizons import Horizons
 from aurora.protocol.messages import Exchange, Open, Pace, Step, Window
 from aurora.protocol.runs import HOLD, INSTANT_END, NEVER, Failure, Gamble, Moment
-from aurora.services import horizons
 from aurora.services.optimism import Optimism
 from aurora.services.overlap import Overlap
 from aurora.services.prompter import Prompter
 
-# The most that a lease may lead by, in rounds of the run's own progress.
-LEAD_ROUNDS = 4
 # This share of an optimistic window's new ground is run during the exchange.
 VENTURE_OVERLAP = 0.25
 
@@ -34,14 +32,11 @@ class Rounds:
         self._first, self._span = 0, 0.0
         self._overlap = Overlap()
         self.pace.loads = [(0, 0.0)] * plan.leases
-        self._earliest = math.inf
+        # How far the leases may go by themselves.
+        self._huddle_end: Moment | None = None
         self._gvt: Moment = (-math.inf, 0)
         self._optimism = Optimism(plan.sync if plan.leases > 1 else "conservative", plan.lookahead)
-        self._links: horizons.Links | None = None
-        if plan.links is not None:
-            self._links = [[] for _ in range(plan.leases)]
-            for sender, receiver, lookahead in plan.links:
-                self._links[sender].append((receiver, lookahead))
+        self._horizons = Horizons(plan.leases, plan.lookahead, plan.links)
 
     @property
     def is_idle(self) -> bool:
@@ -61,6 +56,7 @@ class Rounds:
                 if posts[receiver].failure is None:
                     nexts[receiver] = min(nexts[receiver], earliest)
         self._measure(posts, now)
+        self._huddle_end = None
         if any(post.has_more for post in posts):
             step, limits = Step.GATHER, [NEVER] * len(posts)
         else:
@@ -69,9 +65,9 @@ class Rounds:
             # A lease that is told to retreat may still be running the end of its last window.
             if step is not Step.RETREAT:
                 self.pace.venture = max(limits)[0] if step is Step.SPECULATE else None
-        cued = self.prompter.take() if self.prompter else ()
+        injections, bookmark = self.prompter.take() if self.prompter else ([], None)
         return [
-            Window(step, limit, blocks, self._gvt, self._span, *cued)
+            Window(step, limit, blocks, self._gvt, self._span, injections, bookmark, self._huddle_end)
             for limit, blocks in zip(limits, inputs, strict=True)
         ]
 
@@ -93,7 +89,7 @@ class Rounds:
                 for post, load in zip(posts, pace.loads, strict=True)
             ]
         self._began_at = now
-        pace.rounds += 1
+        pace.rounds, pace.laps = pace.rounds + 1, pace.laps + posts[0].laps
         pace.time = max([post.reached for post in posts])
         pace.events = sum([post.events for post in posts])
         if any(post.gamble.executed for post in posts):
@@ -154,26 +150,17 @@ class Rounds:
                 step = self._cut()
             else:
                 end = min(end, (reached, 0))
-        if self._links is None:
-            limits = horizons.dense(nexts, self.plan.lookahead)
-        else:
-            limits = horizons.sparse(nexts, self._links)
-        if is_open and not wants_cut and min(limits) < end:
-            self._span = self._overlap.span(self.pace, earliest[0], self.plan.lookahead)
-        end = min(end, self._leash(earliest[0]))
-        return step, [min(limit, end) for limit in limits]
+        limits = self._horizons.of(nexts, end, self.pace.rounds + self.pace.laps)
+        if is_open and step is Step.RUN and min(limits) < end:
+            if self.plan.may_huddle:
+                self._huddle_end = end
+            elif not wants_cut and len(posts) > 1:
+                self._span = self._overlap.span(self.pace, earliest[0], self.plan.lookahead)
+        return step, limits
 
     def _cut(self) -> Step:
         self._cuts += 1
         return Step.LAST_CUT if self.is_ending else Step.CUT
-
-    def _leash(self, earliest: float) -> Moment:
-        """How far any lease may lead. Unchecked, it would flood its receivers and delay cuts."""
-        stride, self._earliest = LEAD_ROUNDS * (earliest - min(self._earliest, earliest)), earliest
-        if self.plan.leases == 1:
-            return NEVER
-        lookahead = self.plan.lookahead if self.plan.lookahead < math.inf else 0.0
-        return earliest + max(stride, 2 * lookahead), INSTANT_END
 
 
 def _end_after(failure: Failure | None) -> Moment:

@@ -69,7 +69,18 @@ def share(claims: list[Claim]) -> None:
         slots = [slot for client in claim.clients for slot in client.slots if slot.state.is_open]
         slots.sort(key=lambda s: (-claim.speeds.get(s, math.inf), -(s.client.profile.dhrystone or 0)))
         last = surplus(sorted(slots, key=lambda s: s.run is None))
-        slots.sort(key=lambda s: (s.run != claim.run, s.run is not None, -held[s.run], s in last))
+        # Leases on one client can huddle, so the widest of its clients goes before the others.
+        own = [slot.client for slot in slots if slot.run == claim.run and len(slot.client.slots) > 1]
+        home = max(own, key=lambda client: len(client.slots), default=None)
+        slots.sort(
+            key=lambda s: (
+                s.run != claim.run,
+                s.run is not None,
+                -held[s.run],
+                s in last,
+                s.client is not home,
+            )
+        )
         return deque(slots)
 
     def pick(claim: Claim, slots: deque[Slot], used: set[Client]) -> bool:

@@ -32,4 +32,5 @@ class Stopwatch:
                 (max(now[0] - then[0], 1), max(now[1] - then[1], 1e-9))
                 for now, then in zip(pace.loads, mark.loads, strict=True)
             ],
+            laps=pace.laps - mark.laps,
         )

@@ -87,7 +87,7 @@ def exponential_edge(kernel: Kernel, layer: int, x: float) -> float:
         return float(EXPONENTIAL_WIDTH[1]) - log(1.0 - random(kernel))
     floor, ceiling = EXPONENTIAL_HEIGHT[layer], EXPONENTIAL_HEIGHT[layer + 1]
     y, inset = floor + random(kernel) * (ceiling - floor), EXPONENTIAL_WIDTH[layer] - x
-    # The curve is at floor * exp(inset). Two bounds on that, with room for rounding, settle nearly every case.
+    # The curve is at floor * exp(inset). Two bounds, with room for rounding, settle nearly every case.
     tangent = floor * (1.0 - 1e-12 + inset)
     if tangent <= y <= tangent + floor * (2e-12 + inset * inset):
         return x if y < exp(-x) else -1.0

@@ -1,10 +1,14 @@
 """The reduction: from each lease's next event, the moment before which no input can still reach it."""
 
 import heapq
+import math
 
-from aurora.protocol.runs import NEVER, Moment
+from aurora.protocol.runs import INSTANT_END, NEVER, Link, Moment
 
 Links = list[list[tuple[int, float]]]
+
+# The most that a lease may lead by, in rounds of the run's own progress.
+LEAD_ROUNDS = 4
 
 
 def after(moment: Moment, lookahead: float) -> Moment:
@@ -40,3 +44,29 @@ def sparse(nexts: list[Moment], links: Links) -> list[Moment]:
                     horizons[receiver] = arrival
                     heapq.heappush(queue, (arrival, receiver))
     return horizons
+
+
+class Horizons:
+    """Those of an epoch, round after round. Without links, any lease may send to any other."""
+
+    def __init__(self, leases: int, lookahead: float, links: list[Link] | None) -> None:
+        self._lookahead, self._earliest, self._rounds = lookahead, math.inf, -1
+        self._links: Links | None = None
+        if links is not None:
+            self._links = [[] for _ in range(leases)]
+            for sender, receiver, least in links:
+                self._links[sender].append((receiver, least))
+
+    def of(self, nexts: list[Moment], end: Moment, rounds: int) -> list[Moment]:
+        """After that many rounds, of whatever kind."""
+        if len(nexts) > 1:
+            end = min(end, self._leash(min(nexts)[0], rounds))
+        limits = dense(nexts, self._lookahead) if self._links is None else sparse(nexts, self._links)
+        return [min(limit, end) for limit in limits]
+
+    def _leash(self, earliest: float, rounds: int) -> Moment:
+        """How far any lease may lead. Unchecked, it would flood its receivers and delay cuts."""
+        stride = (earliest - min(self._earliest, earliest)) / (rounds - self._rounds)
+        self._earliest, self._rounds = earliest, rounds
+        lookahead = self._lookahead if self._lookahead < math.inf else 0.0
+        return earliest + max(LEAD_ROUNDS * stride, 2 * lookahead), INSTANT_END
