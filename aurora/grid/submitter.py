@@ -59,7 +59,7 @@ def why_waiting(standing: Standing) -> str:
 
 
 def pause_seconds(age: float, since: float, now: Standing) -> float:
-    """Between looks at a run. Each takes a core from it for a moment, so they are rare while its end is far."""
+    """Between looks at a run. Each may hold up its workers, so they are rare while its end is far."""
     is_timed = since < now.time < now.until < math.inf and not now.is_tasks
     left = age * (now.until - now.time) / (now.time - since) if is_timed else 0.0
     return max(min(0.005 + age / 100, 0.1), min(left / 4, age / 4, 0.25))
