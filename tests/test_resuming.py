@@ -1,16 +1,18 @@
 """A run that is cut short resumes from its folder."""
 
 import contextlib
+import dataclasses
 import sqlite3
 import textwrap
 
 import pytest
-from models import answer, town
+from models import answer, single, town
 from processes import call, digest_in, eventually, free_port, running
 
 import aurora
 from aurora.grid.submitter import Submitter
 from aurora.kernel.budget import Budget
+from aurora.kernel.program import Program
 
 RUN = {"until": 3000.0, "seed": 5, "sample_every": 25}
 
@@ -61,6 +63,34 @@ def test_a_damaged_checkpoint_is_named(out, workers):
         database.execute("UPDATE items SET value = zeroblob(length(value)) WHERE key LIKE '%/state/%'")
     with pytest.raises(aurora.GridError, match=r"(?s)checkpoint of unit \d is damaged.*to start afresh"):
         aurora.run(town(), workers=workers, out=out, **RUN)
+
+
+@dataclasses.dataclass
+class Parcel:
+    weight: float = 1.0
+
+
+USUAL = Parcel()
+
+
+class Porter(aurora.LP):
+    def on_start(self):
+        self.send(self.id, USUAL.weight, [Parcel()])
+
+    def on_event(self, parcels):
+        self.send(self.id, 1.0, parcels)
+
+
+def test_a_run_is_known_again_once_its_classes_have_been_pickled(tmp_path):
+    assert len({aurora.run(single(Porter, 2), 5, out=tmp_path).digest for _ in range(3)}) == 1
+
+
+def test_a_folder_may_have_the_identity_of_an_earlier_release(out, expected, monkeypatch):
+    identity = Program.identity
+    monkeypatch.setattr(
+        Program, "identity", lambda self, as_before=False: identity(self) + "!" * (not as_before)
+    )
+    assert answer(aurora.run(town(), workers=0, out=out, **RUN)) == expected
 
 
 def test_a_later_format_is_refused(out):

@@ -20,6 +20,7 @@ from scipy import stats
 import aurora
 from aurora.experiments import design, journal, venue
 from aurora.host.disk import SqliteDisk
+from aurora.kernel.identity import identify
 
 SCALE = 1.0
 sweep = functools.partial(aurora.sweep, workers=0)
@@ -258,6 +259,34 @@ def test_points_that_hold_objects_are_told_apart_by_their_contents(tmp_path):
     sweep(run, {"scenario": [Scenario([1])]}, out=tmp_path)
     again = sweep(run, {"scenario": [Scenario([2]), Scenario([1])]}, out=tmp_path)
     assert (again.runs["value"].to_pylist(), again.stats["runs_made"]) == ([2, 1], 1)
+
+
+def test_a_folder_outlasts_comments_and_the_names_of_earlier_releases(tmp_path, monkeypatch):
+    source = """
+@dataclasses.dataclass
+class Case:
+    size: int
+result = aurora.sweep(lambda seed, case: case.size + Case(1).size, {"case": [Case(2)]}, 3, out=out, workers=0)
+"""
+
+    def runs_made(comment):
+        scope = {"__name__": "__main__", "aurora": aurora, "dataclasses": dataclasses, "out": tmp_path / "a"}
+        exec(comment + source, scope)
+        assert scope["result"].runs["value"].to_pylist() == [3, 3, 3]
+        return scope["result"].stats["runs_made"]
+
+    def marked(root, as_before=False):
+        """The earlier names differ only on Python 3.14, unless they are made to."""
+        return identify(root, as_before or is_earlier) + "!" * (as_before or is_earlier)
+
+    for module in ("design", "sweeping"):
+        monkeypatch.setattr(f"aurora.experiments.{module}.identify", marked)
+    is_earlier = True
+    assert runs_made("") == 3
+    is_earlier = False
+    assert runs_made("") == 0
+    monkeypatch.undo()
+    assert runs_made("# A comment.\n") == 0
 
 
 def test_a_later_format_is_refused(tmp_path):

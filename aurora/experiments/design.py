@@ -69,13 +69,13 @@ def check_calls(function: Callable[..., Any], points: list[Point]) -> None:
             raise ValueError(f"cannot call {label(function)}({call}): {error}") from None
 
 
-def keys_of(points: list[Point]) -> list[bytes]:
+def keys_of(points: list[Point], as_before: bool = False) -> list[bytes]:
     """Names that last, under which a folder keeps each point's runs."""
     known: dict[int, str] = {}
 
     def text(value: Any) -> str:
         if type(value) not in SCALARS and id(value) not in known:
-            known[id(value)] = identify(value)
+            known[id(value)] = identify(value, as_before)
         return known.get(id(value)) or repr(value)
 
     keys: dict[bytes, None] = {}

@@ -25,7 +25,11 @@ _decode = msgspec.msgpack.Decoder(list[Row]).decode
 class Journal:
     keeps_parts = True
 
-    def __init__(self, out: Path | None, identity: str, on_failure: Callable[[Row], None]) -> None:
+    def __init__(
+        self, out: Path | None, identity: str, renamed: dict[bytes, bytes], on_failure: Callable[[Row], None]
+    ) -> None:
+        """`renamed` has the identity and points' keys by the names that an earlier release gave them."""
+        self._renamed = renamed
         # By point and replication. A failed run is tried again by the next sweep in the folder.
         self.outputs: dict[bytes, dict[int, Outputs]] = defaultdict(dict)
         self.failures: dict[bytes, dict[int, str]] = defaultdict(dict)
@@ -43,6 +47,8 @@ class Journal:
                 f"{out / FILE} has format {found}, from a later release of Aurora; upgrade this one"
             )
         batches = disk.sizes("batch/")
+        if (stored := disk.get("identity")) in self._renamed:
+            disk.put("identity", self._renamed[stored])
         if disk.get("identity") != identity.encode():
             if batches:
                 raise FileExistsError(
@@ -51,9 +57,11 @@ class Journal:
             shutil.rmtree((out / TICKET).parent, ignore_errors=True)
             disk.put("identity", identity.encode())
             disk.put("format", b"%d" % FORMAT)
-            disk.commit()
         for key in batches:
-            self._take(_decode(disk.get(key) or b""))
+            rows = self._take(_decode(disk.get(key) or b""))
+            if self._renamed:
+                disk.put(key, msgspec.msgpack.encode(rows))
+        disk.commit()
         self._batches = itertools.count(len(batches))
 
     def has(self, point: bytes, replication: int) -> bool:
@@ -63,6 +71,7 @@ class Journal:
         """Of two copies of a run, the first counts. Returns those that are new and worth keeping."""
         kept = []
         for row in rows:
+            row.point = self._renamed.get(row.point, row.point)
             if self.has(row.point, row.replication):
                 continue
             self.count += 1

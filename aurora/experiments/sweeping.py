@@ -77,9 +77,19 @@ def sweep(
     data, wanted = read_files(files), environments.parse(requirements)
     if grid is None:
         environments.insist(wanted)
-    study = Study(fn, points, design.keys_of(points), until, warmup)
     hashes = {name: hashlib.sha256(content).digest() for name, content in data.items()}
-    identity = identify((fn, seed, until, warmup, hashes, sorted(wanted))) if folder else ""
+    subject = fn, seed, until, warmup, hashes, sorted(wanted)
+    is_reused = folder is not None and folder.exists()
+    former = (
+        [*design.keys_of(points, as_before=True), identify(subject, as_before=True).encode()]
+        if is_reused
+        else []
+    )
+    study = Study(fn, points, design.keys_of(points), until, warmup)
+    identity = identify(subject) if folder else ""
+    renamed = {
+        old: new for old, new in zip(former, [*study.keys, identity.encode()], strict=False) if old != new
+    }
     by_key, has_warned = dict(zip(study.keys, points, strict=True)), False
 
     def failed(key: bytes, replication: int, traceback: str) -> FailedRun:
@@ -95,7 +105,7 @@ def sweep(
             has_warned = True
 
     with (
-        contextlib.closing(Journal(folder, identity, on_failure)) as journal,
+        contextlib.closing(Journal(folder, identity, renamed, on_failure)) as journal,
         watching(progress, "runs") as watcher,
     ):
         venue = Venue(study, journal, workers, grid, folder, data, wanted)

@@ -28,7 +28,7 @@ class LocalRun:
             depot,
         )
         self._cut = cut = depot.entry.cut if depot.entry else None
-        self._budget, self.record_bytes = Budget(), 0
+        self._budget = Budget()
         # A chunk that is kept costs a write to the disk.
         self._chunk_bytes = CHUNK_BYTES if depot.is_kept else STRETCH_RECORD_BYTES // 2
         parts = depot.partition() or blocks(program.size, 1)
@@ -62,7 +62,6 @@ class LocalRun:
 
     def hand_over_records(self, is_last: bool = False) -> None:
         if records := self.engine.take_records():
-            self.record_bytes += len(records[1])
             self._collector.add(*records)
             if not is_last:
                 self._depot.keep_records(*records)

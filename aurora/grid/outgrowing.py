@@ -41,7 +41,7 @@ class Outgrowing:
         self._mark: tuple[float, float, int, int] | None = None
 
     def leases(self, local: LocalRun) -> int:
-        now = time.monotonic(), local.engine.reached, local.events, local.record_bytes
+        now = time.monotonic(), local.engine.reached, local.events, local.engine.recorded
         self._began_at = min(self._began_at, now[0])
         age, set_up_seconds = now[0] - self._began_at, self._began_at - self._made_at
         copy_seconds = local.engine.held_bytes / MOVE_BYTES_PER_SECOND

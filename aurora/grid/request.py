@@ -5,13 +5,14 @@ import operator
 import typing
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from aurora.grid.jobs import Job
 from aurora.grid.progress import Progress, Watcher
-from aurora.grid.result import Report
+from aurora.grid.result import Report, owner_of
 from aurora.kernel import compiled, native, shipping
 from aurora.kernel.faults import Failed
 from aurora.kernel.partition import Partition, partition
@@ -84,6 +85,12 @@ class Request:
         return self.job(clients, self.workers or (clients if is_large else 1))
 
 
+def _identity(program: Program, stored: object) -> str:
+    """A folder from an earlier release keeps the one that it has."""
+    former = program.identity(as_before=True) if stored else None
+    return former if former and former == stored else program.identity()
+
+
 def check(
     model: Model,
     until: float = math.inf,
@@ -127,7 +134,7 @@ def check(
     # A rollback would replay an LP from the start.
     sync = "conservative" if sync == "auto" and program.is_replayed else sync
     # Only results that are kept need to say which run they are from.
-    identity = "" if out is None and grid is None else program.identity()
+    identity = "" if out is None and grid is None else _identity(program, out and owner_of(Path(out)))
     return Request(program, Report.of(program, identity), workers, units, needs or Needs(), sync)
 
 

@@ -130,17 +130,21 @@ class Result:
         return notebook.table(["Events", "End time", "Digest", "Tables"], [facts]) + statistics
 
 
+def owner_of(out: Path) -> object:
+    """The identity of the run that a folder is from, "" if that cannot be told, and None if there is none."""
+    for path in (path for path in (out / MANIFEST, out / TICKET) if path.exists()):
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            return json.loads(path.read_bytes())["run"] or ""
+        return ""
+    return "" if any(out.glob("*.parquet")) or any(out.glob("unit-*")) else None
+
+
 def claim(out: Path, identity: str) -> None:
     """Take a folder for a run, unless that could overwrite another run's results."""
     out.mkdir(parents=True, exist_ok=True)
-    manifest = next((path for path in (out / MANIFEST, out / TICKET) if path.exists()), None)
-    if manifest:
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            if json.loads(manifest.read_bytes())["run"] == identity:
-                return
-    elif not (any(out.glob("*.parquet")) or any(out.glob("unit-*"))):
+    if (owner := owner_of(out)) is None or (owner and owner == identity):
         return
-    what = "checkpoints" if manifest == out / TICKET else "results"
+    what = "checkpoints" if (out / TICKET).exists() and not (out / MANIFEST).exists() else "results"
     raise FileExistsError(
         f"{out} holds the {what} of a run with other code, values or settings; choose another folder"
     )

@@ -40,7 +40,6 @@ def _advance(engine: Alone, seconds: float, events: float = math.inf) -> bool:
         if engine.advance(NEVER, int(min(budget.handlers, events - engine.events))):
             return True
         budget.learn(time.perf_counter() - began_at, True)
-        engine.recorded += engine.record_bytes
         engine.take_records()
     return False
 

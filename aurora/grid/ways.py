@@ -57,8 +57,6 @@ class Alone(Engine):
     def __init__(self, program: Program) -> None:
         super().__init__(program, blocks(program.size, 1), [0])
         self.sends: dict[int, list[int]] = defaultdict(list)
-        # The bytes of records that have been thrown away.
-        self.recorded = 0
 
     def _trace(self) -> None:
         self.sends[self._kernel.event.target].append(c_type(Header).from_address(self._kernel.lp).sends)

@@ -120,6 +120,11 @@ class Holding:
         return int(self._kernel.record_bytes)
 
     @property
+    def recorded(self) -> int:
+        """The bytes of records that have been taken."""
+        return self._recorder.taken_bytes
+
+    @property
     def held_bytes(self) -> int:
         """Of rows and events, without what they point at."""
         rows = sum(each.rows.nbytes for each in self._populations)

@@ -14,7 +14,7 @@ from aurora.kernel.shapes import Shapes, is_named_tuple
 from aurora.model.model import Group, Model
 from aurora.model.native import NativePlugin
 from aurora.model.processes import Wake
-from aurora.model.reach import Reach
+from aurora.model.reach import LINE, PICKLES_CACHE, Reach
 from aurora.model.spec import Spec
 from aurora.model.values import Constants, Each
 
@@ -129,9 +129,10 @@ class Program:
     def spec_of(self, lp: int) -> Spec:
         return next(sort.spec for sort in self.sorts if any(lp in group.ids for group in sort.groups))
 
-    def identity(self, with_places: bool = True) -> str:
+    def identity(self, with_places: bool = True, as_before: bool = False) -> str:
         """A hash of all that decides the result: the code, first values, links, files and settings."""
-        reach = Reach(self.constants.values, with_lines=with_places)
+        unseen = (PICKLES_CACHE,) if with_places else (PICKLES_CACHE, LINE)
+        reach = Reach(self.constants.values, unseen=() if as_before else unseen)
         digest = hashlib.sha256(reach.fingerprint(with_places).encode())
         code = Constants(value for value in reach.values if callable(value))
         for _, _, value in reach.bindings:

@@ -56,6 +56,8 @@ class Recorder:
         self._rows: dict[str, list[msgspec.Raw]] = defaultdict(list)
         self._changes: list[tuple[int, str, str]] = []
         self._sample = 0
+        # Of all that `take` has given.
+        self.taken_bytes = 0
         # Speculation holds rows back through this.
         self.defer: Callable[[Callable[[], object], int], object] | None = None
         # No row that is waiting is earlier than this.
@@ -125,6 +127,7 @@ class Recorder:
             buffer.size = 0
         self._rows, self._changes = defaultdict(list), []
         self._kernel.record_bytes, self.since = 0, self._kernel.event.time
+        self.taken_bytes += len(data)
         return data
 
     def _buffers(self) -> dict[str, Any]:

@@ -33,6 +33,9 @@ _PLATFORM = sys.stdlib_module_names | {"aurora", "numba", "numpy"}
 _MODELS = {"aurora.batch.cluster"}
 # Enough to find the functions in a dispatch table, without reading through bulk data.
 _ITEMS_SEARCHED = 1000
+# From Python 3.14 on, a class's annotations lead to its namespace. That has its line number, and a cache
+# that pickle adds. Identities up to release 0.3.0 counted both.
+LINE, PICKLES_CACHE = "__firstlineno__", "__slotnames__"
 
 
 @functools.cache
@@ -88,16 +91,17 @@ class Reach:
     """A walk from some roots through the modeller's own code.
 
     With `libraries`, it also enters other installed code, as the compiler does.
+    It passes over the `unseen` keys of dicts.
     """
 
-    def __init__(self, roots: Iterable[Any], *, libraries: bool = False, with_lines: bool = True) -> None:
+    def __init__(
+        self, roots: Iterable[Any], *, libraries: bool = False, unseen: tuple[str, ...] = ()
+    ) -> None:
         self.values: list[Any] = []
         # (module or class, attribute, value) for every global and class attribute that was found.
         self.bindings: list[tuple[Any, str, Any]] = []
         pending = list(roots)[::-1]
-        self._libraries = libraries
-        # From Python 3.14 on, a class's annotations lead to its namespace, which has its line number.
-        self._unseen = () if with_lines else ("__firstlineno__",)
+        self._libraries, self._unseen = libraries, unseen
         self._packages = {root.__module__.partition(".")[0] for root in pending if isinstance(root, type)}
         seen = set()
         while pending:
