@@ -1,19 +1,26 @@
 """Whether the core copies a plain payload or pickle does, it arrives as it was sent."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import gc
+import struct
 import subprocess
 import sys
 from typing import Any, NamedTuple
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from models import answer, single
 
 import aurora
+from aurora.grid.request import check
+from aurora.grid.ways import Alone
+from aurora.kernel import parcels
+from aurora.kernel.layout import EVENT_SIZE, Form
 from aurora.model.values import Constants
 
 
@@ -162,6 +169,7 @@ def test_they_cross_between_workers_and_are_traced(sync):
 
 
 SCRIPT = """
+import contextlib
 import dataclasses, enum, aurora
 
 class Access(enum.Flag):
@@ -220,3 +228,19 @@ def test_classes_with_ways_of_their_own_are_left_to_pickle():
             self.tally(cry.left, 1)
 
     assert list(aurora.run(single(Crier), workers=0).summary) == ["a!!"]
+
+
+def test_checkpoints_hold_wrapped_payloads_as_release_0_3_wrote_them():
+    class Sender(aurora.LP):
+        def on_start(self):
+            self.send(self.id, 1.0, {"é": (1.5, -2, True, None)})
+
+    with contextlib.closing(Alone(check(single(Sender, 1)).program)) as engine:
+        engine.repeat(engine.start)
+        ((_, state),) = engine.snapshot()
+    words = struct.iter_unpack("q", msgspec.msgpack.decode(state, type=parcels.Unit).events.data[EVENT_SIZE:])
+    assert [word for (word,) in words] == [
+        *(0x108, 0, 0x205, 0xA9C3, 0x406, 1, 4, 0x3FF8 << 48),
+        *(3, -2, 2, 1, 1, 0),
+    ]
+    assert (Form.MEMBER, Form.OBJECT) == (7, 9)
