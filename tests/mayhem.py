@@ -262,7 +262,7 @@ class Mayhem:
         # What was published stays, whichever master is asked.
         for name in (name for name in self.services if "proxy" in name and rng.random() < 0.3):
             # A standby that has lost its ledger must not be the one to answer.
-            if name != grid.master() and name in self.simulator.addresses():
+            if grid.cores[name].master is None and name in self.simulator.addresses():
                 grid.wipe(name)
         self.simulator.crash(master := grid.master())
         self.simulator.after(rng.choice([0.1, 0.1, 5.0]), lambda: grid.start(master))

@@ -27,6 +27,7 @@ from aurora.protocol.messages import (
     Replicate,
     Retain,
     Role,
+    Submit,
     Window,
 )
 from aurora.protocol.runs import MIB, LeaseId, Needs
@@ -282,6 +283,17 @@ def test_an_acknowledged_upload_survives_its_master_and_its_store_at_once(expect
     grid.simulator.crash(grid.master())
     grid.simulator.crash("states")
     grid.add_client()
+    following = grid.submitter.follow("run", Collector(request.report, None), grid.progress.append)
+    assert answer(grid.wait(grid.begin(following))) == expected
+
+
+def test_an_upload_that_its_master_never_acknowledged_runs_under_the_heir(expected):
+    grid = grid_of(proxy2={}, states=ALONE, states2=ALONE)
+    master, request = grid.master(), check(town(), workers=2, units=8, **RUN)
+    others = ("broker", standby_of(grid))
+    grid.on(Submit, lambda _: grid.simulator.severed.update((master, each) for each in others))
+    grid.upload(request.job(2, 2))
+    assert grid.master() != master
     following = grid.submitter.follow("run", Collector(request.report, None), grid.progress.append)
     assert answer(grid.wait(grid.begin(following))) == expected
 

@@ -146,9 +146,9 @@ class Foreman:
             for run in runs:
                 unfit = run.unfit()
                 clients = [client for client in term.roster.clients.values() if client not in unfit]
-                claims.append(
-                    run.claim(clients if run.keeper.addresses() and not run.entry.is_paused else [])
-                )
+                # An heir that lacked the run would take its checkpoints for strays, and bar it for good.
+                is_ready = run.keeper.addresses() and (run.keeper.is_safe or run.entry.epoch)
+                claims.append(run.claim(clients if is_ready and not run.entry.is_paused else []))
             _divide(dict(zip(runs, claims, strict=True)))
             taken = {slot for claim in claims for slot in claim.rooms}
             for run, claim in zip(runs, claims, strict=True):

@@ -129,7 +129,9 @@ class Keeper:
             if self._is_changed:
                 self._is_changed = False
                 yield from self._publish()
-            self.is_safe |= self.addresses() is not None
+            if not self.is_safe and self.addresses() is not None:
+                self.is_safe = True
+                self._term.reshare()
             if not (self._commits or self._is_changed):
                 # The master wakes it whenever the stores change.
                 is_resting = entry.outcome and self.is_safe and not self._shunned_until
