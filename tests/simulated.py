@@ -120,7 +120,7 @@ class Grid:
         children = [
             Child(self.simulator, name, number, library or self.library, board) for number in range(cores)
         ]
-        profile = msgspec.structs.replace(nodes.profile(), **{"machine": None} | offer)
+        profile = msgspec.structs.replace(nodes.profile(), **{"machine": None, "can_huddle": True} | offer)
         options = ClientOptions(name, profile, name if is_push else None, iterations)
         self.children[name], self.cores[name] = children[0], Supervisor(options, "broker", children)
         self.simulator.add(name, self.cores[name], Role.CLIENT)

@@ -178,6 +178,7 @@ FAILURES = [
     (lambda self: max(unless_zero(self, self.big + 1), self.half), "too large to be exact"),
     (lambda self: [self.big + 1, self.half][0], "too large to be exact"),
     (lambda self: operator.mul(self.big, 4), "overflow"),
+    (lambda self: operator.iadd(self.big, self.big), "overflow"),
     (lambda self: operator.neg(-self.big * 2), "overflow"),
     (lambda self: math.pow(-self.half, self.half), "math domain error"),
     (pair_of_either, "too large to be exact"),

@@ -88,6 +88,23 @@ def test_a_run_that_spreads_stays_on_one_client_if_it_can():
     assert set(claim.rooms) == set(clients[1].slots)
 
 
+@pytest.mark.parametrize(("wanted", "speed", "stays"), [(2, 0.9, True), (2, 0.2, False), (1, 0.9, False)])
+def test_a_run_that_shrinks_keeps_one_client_unless_that_is_slow(wanted, speed, stays):
+    grid, _ = grid_of(1, 2, 1)
+    grid.run_for(1)
+    clients = list(grid.cores["proxy"].master.term.roster.clients.values())
+    speeds = {slot: speed if len(each.slots) == 2 else 1.0 for each in clients for slot in each.slots}
+    for slot in speeds:
+        slot.run = "run"
+    sharing.share([claim := sharing.Claim("run", clients, wanted, 8, 0, True, speeds)])
+    assert [len(slot.client.slots) == 2 for slot in claim.rooms] == [stays] * wanted
+
+
+def test_a_client_that_can_have_no_board_does_without(expected, monkeypatch):
+    monkeypatch.setattr(board, "size_for", lambda _: -1)
+    assert answer(aurora.run(town(), workers=2, **RUN)) == expected
+
+
 def test_a_note_counts_only_when_all_of_it_is_there():
     before = bytearray(PLACE_BYTES)
     Board(before, 0.0).pin(0, b"stamp 1", b"old note", {1: b"old block"})

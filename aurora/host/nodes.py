@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
 
+import msgspec
+
 from aurora.client.supervisor import ClientOptions, Supervisor
 from aurora.host import board, system
 from aurora.host.addresses import LOOPBACK
@@ -55,7 +57,6 @@ def profile(capability: Capability | None = None) -> Profile:
         capability=name,
         versions=versions,
         machine=system.machine(),
-        can_huddle=system.CAN_SHARE_FILES,
     )
 
 
@@ -154,8 +155,11 @@ class Nodes:
         orders = Orders(
             own, self._keys.only(Role.CLIENT), capability, self._io_threads, may_install, not self._has_broker
         )
-        if options.profile.can_huddle:
-            orders.board = self._stack.enter_context(system.shared_file(board.size_for(cores))).fileno()
+        if cores > 1 and (file := system.shared_file(board.size_for(cores))):
+            orders.board = self._stack.enter_context(file).fileno()
+            options = dataclasses.replace(
+                options, profile=msgspec.structs.replace(options.profile, can_huddle=True)
+            )
         children = [ChildProcess(orders, options.profile.memory_bytes, is_guest) for _ in range(cores)]
         supervisor = Supervisor(options, broker, children)
         self._start(loop, supervisor)

@@ -32,17 +32,30 @@ def cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
-def machine() -> tuple[str, int]:
+def machine() -> tuple[str, int] | None:
     """A name for it, and all its cores. Cloned desktops may share a host name, but not their interfaces."""
-    interfaces = sorted(each.address for found in psutil.net_if_addrs().values() for each in found)
+    try:
+        interfaces = sorted(each.address for found in psutil.net_if_addrs().values() for each in found)
+    except OSError:
+        return None
     facts = repr((socket.gethostname(), psutil.boot_time(), interfaces))
     return hashlib.sha256(facts.encode()).hexdigest()[:16], os.cpu_count() or 1
 
 
-def shared_file(size: int) -> IO[bytes]:
-    """One with no name, for child processes to map."""
-    file = open(os.memfd_create("aurora"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
-    file.truncate(size)
+def shared_file(size: int) -> IO[bytes] | None:
+    """One with no name, for child processes to map. None on Windows, or over a limit on files' sizes."""
+    if not CAN_SHARE_FILES:
+        return None
+    file = (
+        os.fdopen(os.memfd_create("aurora"), "r+b")
+        if hasattr(os, "memfd_create")
+        else tempfile.TemporaryFile()
+    )  # noqa: SIM115
+    try:
+        file.truncate(size)
+    except OSError:
+        file.close()
+        return None
     return file
 
 

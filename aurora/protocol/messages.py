@@ -42,7 +42,7 @@ from aurora.protocol.runs import (
     Units,
 )
 
-VERSION = 3
+VERSION = 4
 # Larger data travels in pieces.
 PIECE_BYTES = 1 << 20
 MOST_MESSAGE_BYTES = 64 << 20

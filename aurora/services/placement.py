@@ -184,7 +184,8 @@ class Placement:
 
     def _sample(self, lap: Pace, leases: int, seats: int) -> Sample:
         package, rounds = self._package, lap.rounds + lap.laps
-        ways = [Way(lap.compute_seconds, rounds, lap.laps > 0 or leases > seats)]
+        could_huddle = leases > seats and package.lookahead > 0 and self.sync != "optimistic"
+        ways = [Way(lap.compute_seconds, rounds, lap.laps > 0 or could_huddle)]
         if leases == 1:
             ways = ways_to_spread(lap, package.lookahead, package.lps, self.sync, package.saving_seconds)
         waiting = max(lap.seconds - lap.slowest_seconds, 0.0) / rounds / crowding(leases)

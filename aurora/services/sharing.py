@@ -12,6 +12,9 @@ from dataclasses import dataclass, field
 from aurora.protocol.runs import MOST_UNITS
 from aurora.services.roster import Client, Slot
 
+# Of a run's fastest core.
+HOME_SPEED = 0.7
+
 
 @dataclass(eq=False)
 class Claim:
@@ -54,6 +57,13 @@ def real_cores(clients: list[Client]) -> int:
     return len(slots) - len(surplus(slots))
 
 
+def home_of(claim: Claim, slots: list[Slot]) -> Client | None:
+    """A client that the run is on and could huddle on, unless that is far slower than the others."""
+    least = HOME_SPEED * max(claim.speeds.values(), default=0.0)
+    own = (slot for slot in slots if slot.run == claim.run and claim.speeds.get(slot, least) >= least)
+    return next((slot.client for slot in own if 1 < claim.wanted <= len(slot.client.slots)), None)
+
+
 def share(claims: list[Claim]) -> None:
     """Answer the claims, which come in the order of their right to pick."""
     owners: dict[Slot, Claim] = {}
@@ -68,19 +78,9 @@ def share(claims: list[Claim]) -> None:
         """Its own first, then idle ones, then those of whoever holds the most. Among equals, the fastest."""
         slots = [slot for client in claim.clients for slot in client.slots if slot.state.is_open]
         slots.sort(key=lambda s: (-claim.speeds.get(s, math.inf), -(s.client.profile.dhrystone or 0)))
-        last = surplus(sorted(slots, key=lambda s: s.run is None))
-        # Leases on one client can huddle, so the widest of its clients goes before the others.
-        own = [slot.client for slot in slots if slot.run == claim.run and len(slot.client.slots) > 1]
-        home = max(own, key=lambda client: len(client.slots), default=None)
-        slots.sort(
-            key=lambda s: (
-                s.run != claim.run,
-                s.run is not None,
-                -held[s.run],
-                s in last,
-                s.client is not home,
-            )
-        )
+        last, home = surplus(sorted(slots, key=lambda s: s.run is None)), home_of(claim, slots)
+        slots.sort(key=lambda s: (s in last, s.client is not home))
+        slots.sort(key=lambda s: (s.run != claim.run, s.run is not None, -held[s.run]))
         return deque(slots)
 
     def pick(claim: Claim, slots: deque[Slot], used: set[Client]) -> bool:

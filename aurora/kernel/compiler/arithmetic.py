@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from numba.core import cgutils, types
+from numba.core import cgutils, types, utils
 
 from aurora.kernel import shapes
 from aurora.kernel.compiler import session, words
@@ -22,6 +22,13 @@ def checked_sum(items: Iterable[Any], start: Any = 0) -> Any:
     for item in items:
         start += item
     return start
+
+
+# What these are for numbers.
+SYNONYMS: dict[Any, Any] = {pow: operator.pow} | {
+    function: utils.BINOPS_TO_OPERATORS[sign[:-1]]
+    for sign, function in utils.INPLACE_BINOPS_TO_OPERATORS.items()
+}
 
 
 def _power(base: int, exponent: int) -> int:
@@ -168,7 +175,7 @@ class Arithmetic:
         builder = self.builder
         if function is round and len(operands) > 1:
             raise refuse("round(x, n) would round otherwise than Python does; write round(x * 10**n) / 10**n")
-        function = operator.pow if function is pow else function
+        function = SYNONYMS.get(function, function)
         if function in (abs, divmod) or getattr(function, "__module__", None) == operator.add.__module__:
             if len(operands) == 1:
                 return self.unary(function, operands[0], result)
