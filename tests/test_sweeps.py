@@ -289,6 +289,13 @@ result = aurora.sweep(lambda seed, case: case.size + Case(1).size, {"case": [Cas
     assert runs_made("# A comment.\n") == 0
 
 
+def test_progress_ends_with_all_runs_done_even_if_none_was_left(tmp_path):
+    for _ in range(2):
+        seen = []
+        sweep(noisy, replications=3, out=tmp_path, progress=seen.append)
+        assert (seen[-1].time, seen[-1].until) == (3, 3)
+
+
 def test_a_later_format_is_refused(tmp_path):
     sweep(noisy, out=tmp_path)
     disk = SqliteDisk(tmp_path / journal.FILE)

@@ -101,7 +101,7 @@ def show_result(result: Result, folder: Path) -> None:
     stats = result.stats
     line = f"{result.events:,} events up to time {show_time(result.end_time)}"
     if "seconds" in stats:
-        line += f", in {stats['seconds']:.1f} s ({result.events / stats['seconds']:,.0f} events/s)"
+        line += f", in {stats['seconds']:.1f} s"
     place = f"Cores used: {stats['clients_used']}; checkpoints: {stats['cuts']}"
     print(
         line, place if stats["clients_used"] else "Ran in this process", f"Digest: {result.digest}", sep="\n"

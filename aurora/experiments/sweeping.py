@@ -115,6 +115,8 @@ def sweep(
             show = functools.partial(_show, watcher, journal, total, total - len(trials) - journal.count)
             show(None)
             venue.run(trials[:MOST_UNITS], show)
+        total = sum(map(len, plan.replications))
+        watcher(Progress(total, 0, total, total))
 
     rows = list(zip(study.keys, plan.replications, strict=True))
     failures = [

@@ -49,8 +49,8 @@ def shared_file(size: int) -> IO[bytes] | None:
     file = (
         os.fdopen(os.memfd_create("aurora"), "r+b")
         if hasattr(os, "memfd_create")
-        else tempfile.TemporaryFile()
-    )  # noqa: SIM115
+        else tempfile.TemporaryFile()  # noqa: SIM115
+    )
     try:
         file.truncate(size)
     except OSError:

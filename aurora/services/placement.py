@@ -83,7 +83,9 @@ def ways_to_spread(lap: Pace, lookahead: float, lps: int, sync: Sync, saving_sec
 
 def complaint(package: Package, pace: Pace, leases: int) -> str | None:
     """Why a conservative run is slow, if that is because its windows are nearly empty."""
-    if leases == 1 or pace.seconds < MEASURE_SECONDS or pace.slowest_seconds > pace.seconds / 2:
+    # A run that is left to Aurora moves by itself.
+    is_stuck = package.is_pinned and leases > 1
+    if not is_stuck or pace.seconds < MEASURE_SECONDS or pace.slowest_seconds > pace.seconds / 2:
         return None
     each = pace.events / (pace.rounds + pace.laps)
     return (
