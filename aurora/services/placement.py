@@ -16,8 +16,8 @@ from aurora.services.stopwatch import MEASURE_SECONDS, Stopwatch
 WORTHWHILE, WORTH_A_TRY, WORTH_A_RETURN = 1.2, 1.1, 1.05
 # Leases are never evenly loaded.
 IMBALANCE = 1.15
-# For each event, if about one in eight goes to another lease.
-POSTING_SECONDS = 40e-9
+# For each event, if about one in eight goes to another lease: through a store, and in a huddle.
+POSTING_SECONDS, PINNING_SECONDS = 40e-9, 15e-9
 # Under optimism, a round gets about this many events through each LP, and this much work is done twice.
 ROUND_DEPTH, REWORK = 0.5, 1.15
 MOST_SHIFTS = 128
@@ -30,7 +30,7 @@ class Way(NamedTuple):
 
     seconds: float
     rounds: float
-    may_huddle: bool
+    is_huddle: bool = False
 
 
 def crowding(leases: int) -> float:
@@ -56,10 +56,12 @@ class Sample:
             return self.compute_seconds
         exchange = self.exchange_seconds * crowding(leases)
 
-        def spread(seconds: float, rounds: float, may_huddle: bool) -> float:
+        def spread(seconds: float, rounds: float, is_huddle: bool) -> float:
             own = IMBALANCE * seconds / leases
-            if may_huddle and leases <= self.seats:
-                return own + rounds * self.lap_seconds * crowding(leases)
+            if is_huddle:
+                return (
+                    own + rounds * self.lap_seconds * crowding(leases) if leases <= self.seats else math.inf
+                )
             return own + rounds * (exchange - hidden_seconds(exchange, own / max(rounds, 1)))
 
         return min(itertools.starmap(spread, self.ways)) + self.serial_seconds
@@ -73,11 +75,10 @@ def ways_to_spread(lap: Pace, lookahead: float, lps: int, sync: Sync, saving_sec
     """For a stretch that one lease ran."""
     events, seconds = lap.events, lap.compute_seconds + lap.events * POSTING_SECONDS
     # At most: idle time is jumped, so a window is never empty.
-    ways = [Way(seconds, min(lap.time / lookahead, events) if lookahead else events, True)]
+    rounds = min(lap.time / lookahead, events) if lookahead else events
+    ways = [Way(seconds, rounds), Way(lap.compute_seconds + events * PINNING_SECONDS, rounds, is_huddle=True)]
     if sync != "conservative":
-        ways.append(
-            Way(REWORK * (seconds + events * saving_seconds), events / max(ROUND_DEPTH * lps, 1), False)
-        )
+        ways.append(Way(REWORK * (seconds + events * saving_seconds), events / max(ROUND_DEPTH * lps, 1)))
     return ways
 
 
@@ -187,7 +188,7 @@ class Placement:
     def _sample(self, lap: Pace, leases: int, seats: int) -> Sample:
         package, rounds = self._package, lap.rounds + lap.laps
         could_huddle = leases > seats and package.lookahead > 0 and self.sync != "optimistic"
-        ways = [Way(lap.compute_seconds, rounds, lap.laps > 0 or could_huddle)]
+        ways = [Way(lap.compute_seconds, rounds, each) for each in (False, lap.laps > 0 or could_huddle)]
         if leases == 1:
             ways = ways_to_spread(lap, package.lookahead, package.lps, self.sync, package.saving_seconds)
         waiting = max(lap.seconds - lap.slowest_seconds, 0.0) / rounds / crowding(leases)
