@@ -53,7 +53,12 @@ def test_real_workers_huddle(expected, monkeypatch):
 
 
 def test_what_does_not_fit_on_the_board_goes_by_the_store(expected, monkeypatch):
-    monkeypatch.setattr(board, "PLACE_BYTES", 1700)
+    pin, calls, bulk = Board.pin, itertools.count(), {9: bytes(PLACE_BYTES)}
+
+    def pin_more(self, place, stamp, note, blocks):
+        return pin(self, place, stamp, note, blocks | bulk if note and next(calls) % 7 == 0 else blocks)
+
+    monkeypatch.setattr(Board, "pin", pin_more)
     grid, posts = grid_of(2)
     result = grid.run(town(), workers=2, **RUN)
     assert answer(result) == expected

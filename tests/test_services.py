@@ -31,6 +31,7 @@ from aurora.protocol.messages import (
     Window,
 )
 from aurora.protocol.runs import MIB, LeaseId, Needs
+from aurora.services.state_store import StateStore
 
 RUN = {"until": 150.0, "seed": 5, "sample_every": 2.5}
 
@@ -493,13 +494,16 @@ def test_what_a_client_writes_for_no_run_is_freed(kind, is_restarted):
     assert not any(disk.sizes("blob/") or disk.sizes("drop/") for disk in grid.disks.values())
 
 
-def test_a_store_that_misses_the_masters_word_keeps_its_part_of_a_run(expected):
+def test_a_store_that_misses_the_masters_word_keeps_its_part_of_a_run(expected, monkeypatch):
     grid = grid_of(states=ALONE, states2=ALONE)
-    store = grid.cores["states"]
-    handle = store.handle
-    store.handle = lambda message, caller: None if isinstance(message, Retain) else handle(message, caller)
+    handle = StateStore.handle
+    monkeypatch.setattr(
+        StateStore,
+        "handle",
+        lambda store, sent, caller: None if isinstance(sent, Retain) else handle(store, sent, caller),
+    )
     task = under_way(grid, units=8)
-    assert store.report().strays
+    assert any(grid.cores[name].report().strays for name in ("states", "states2"))
     grid.lose_client("client0")
     assert answer(grid.wait(task)) == expected
 
