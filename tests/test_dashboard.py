@@ -113,7 +113,7 @@ def test_upload_watch_through_a_killed_client_and_download(lab, link, page):
     lab.call("aurora", "run", "drums.py", "--until", 5000, "--workers", 0, "--out", "alone")
     alone = pyarrow.parquet.read_table(lab.folder / "alone" / "Beat.parquet")
     assert pyarrow.parquet.read_table(io.BytesIO(download(page, "Parquet"))) == alone
-    assert download(page, "CSV").splitlines()[1].endswith(b",\"'=1+1\"")
+    assert download(page, "CSV").splitlines()[1].endswith(b',"\'=1+1"')
     assert zipfile.ZipFile(io.BytesIO(download(page, "Download all"))).namelist() == [
         "Beat.parquet",
         "result.json",

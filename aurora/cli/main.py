@@ -77,7 +77,7 @@ def _find(source: Path) -> Path:
     return source
 
 
-def _given(plain: bool, **options: Any) -> dict[str, Any]:
+def _given(plain: bool = False, **options: Any) -> dict[str, Any]:
     """The options that the command line has."""
     return {name: value for name, value in (options | {"plain": plain or None}).items() if value is not None}
 
@@ -125,7 +125,7 @@ def run(
             capability = None if grid else settings.capability_in(read_config("a2client", config))
             show_tasks(tasks.run(grid, folder, capability), folder)
         else:
-            arguments = _arguments(package, **given, grid=grid, out=folder, progress=True)
+            arguments = _arguments(package, **given | _given(grid=grid), out=folder, progress=True)
             show_result(running.run_with(package.needs, arguments), folder)
 
 
